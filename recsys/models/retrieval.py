@@ -7,7 +7,8 @@ import numpy as np
 from recsys.data.histories import Flags, Floats, Rows
 from recsys.models.base import MeanLossModel
 from recsys.models.framework import tf, tf_keras, tfrs
-from recsys.models.towers import HistoryEncoder, ItemTower, QueryTower, Shape
+from recsys.models.sums import Picks
+from recsys.models.towers import HistoryEncoder, ItemTower, QueryTower, Shape, unit
 
 ITEMS_AT_ONCE = 50_000
 
@@ -30,6 +31,7 @@ class TwoTowerModel(MeanLossModel):
         self.task = tfrs.tasks.Retrieval(loss=diagonal_softmax)
         self.temperature, self.static = temperature, shape.static
         self._tokens = tf.constant(item_tokens)
+        self._sparse = not (shape.static or encoder or tf.config.get_visible_devices("GPU"))
 
     @property
     def tables(self) -> list[tf.Variable]:
@@ -51,15 +53,15 @@ class TwoTowerModel(MeanLossModel):
         # of a step, and learning from the histories as well gains next to nothing.
         vectors = self.item_tower(rows, tf.gather(self._tokens, rows), teaching=count)
         of_history = tf.where(mask, tf.reshape(places[count:], history.shape), -1)
-        queries = self.query_tower(
-            {
-                "history": _take(vectors, of_history),
-                "mask": mask,
-                **{name: inputs[name] for name in ("weights", "user_tokens", "seed")},
-            },
-            training=training,
-        )
-        return queries, _take(vectors, places[:count])
+        if self._sparse:
+            history, picks = Picks.of(vectors, of_history, places[:count, None])
+            candidates = tf.squeeze(picks.summed(tf.ones([count, 1, 1])), 1)
+        else:
+            vectors = unit(vectors)
+            history, candidates = _take(vectors, of_history), _take(vectors, places[:count])
+        user = {name: inputs[name] for name in ("weights", "user_tokens", "seed")}
+        queries = self.query_tower({"history": history, "mask": mask, **user}, training=training)
+        return queries, candidates
 
     def fix_shapes(self, batch: Mapping[str, tf.Tensor]) -> None:
         """Make the weights, and note the shapes: several workers hand over batches without them."""
@@ -84,8 +86,8 @@ class TwoTowerModel(MeanLossModel):
         for start in range(0, len(use_id), ITEMS_AT_ONCE):
             stop = min(start + ITEMS_AT_ONCE, len(use_id))
             use = tf.constant(use_id[start:stop], tf.float32)
-            vectors[start:stop] = self.item_tower(
-                tf.range(start, stop), self._tokens[start:stop], use
+            vectors[start:stop] = unit(
+                self.item_tower(tf.range(start, stop), self._tokens[start:stop], use)
             )
         return vectors
 

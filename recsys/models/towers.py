@@ -7,6 +7,7 @@ import numpy as np
 
 from recsys.errors import InputError
 from recsys.models.framework import tf, tf_keras
+from recsys.models.sums import Picks
 
 HistoryEncoder = Callable[[], tf_keras.layers.Layer]
 INITIAL_SPREAD = 0.02
@@ -85,7 +86,7 @@ class Bag(tf_keras.layers.Layer):
 
 
 class ItemTower(tf_keras.layers.Layer):
-    """Maps item rows `[n]` and their tokens `[n, width]` to unit vectors `[n, dim]`."""
+    """Maps item rows `[n]` and their tokens `[n, width]` to `[n, dim]`, of any length."""
 
     def __init__(self, shape: Shape) -> None:
         super().__init__(name="item_tower")
@@ -105,7 +106,7 @@ class ItemTower(tf_keras.layers.Layer):
             vectors *= use_id[:, None]
         if self.features is not None:
             vectors += self.features(tokens, teaching)
-        return unit(vectors)
+        return vectors
 
 
 def item_bag(shape: Shape) -> Bag | None:
@@ -119,30 +120,33 @@ class PositionPooling(tf_keras.layers.Layer):
     copies of the histories in each step.
     """
 
-    def build(self, input_shape: tf.TensorShape) -> None:
-        _, length, dim = input_shape
+    def __init__(self, length: int, dim: int) -> None:
+        super().__init__(name="position_pooling")
         constant = tf_keras.initializers.Constant
         decay, shares = 1 / np.arange(length, 0, -1.0), np.repeat([[1.0], [0.0]], dim, 1)
-        self.positions = self.add_weight("positions", decay.shape, initializer=constant(decay))
-        self.shares = self.add_weight("shares", shares.shape, initializer=constant(shares))
+        with tf.name_scope(self.name):
+            self.positions = self.add_weight("positions", decay.shape, initializer=constant(decay))
+            self.shares = self.add_weight("shares", shares.shape, initializer=constant(shares))
 
-    def call(self, embeddings: tf.Tensor, strengths: tf.Tensor) -> tf.Tensor:
+    def call(self, history: tf.Tensor | Picks, strengths: tf.Tensor) -> tf.Tensor:
         """`strengths` `[batch, length]` scales each event, and is 0 for padding."""
-        length = embeddings.shape[1]
+        length = self.positions.shape[0]
         weights = tf.stack([self.positions, tf.one_hot(length - 1, length)]) * strengths[:, None]
-        return tf.reduce_sum(tf.matmul(weights, embeddings) * self.shares, 1)
+        sums = history.summed(weights) if isinstance(history, Picks) else weights @ history
+        return tf.reduce_sum(sums * self.shares, 1)
 
 
 class QueryTower(tf_keras.layers.Layer):
     """Maps a history and a user's tokens to a unit vector `[batch, dim]`.
 
     The history is `[batch, length, dim]`, oldest first. Its padding, in front, may hold anything.
+    Without an `encoder` of the user's, it may also be `Picks`.
     """
 
     def __init__(self, shape: Shape, encoder: HistoryEncoder | None = None) -> None:
         super().__init__(name="query_tower")
         self.dim, self.dropout = shape.dim, shape.dropout
-        self.encoder = _made(encoder) if encoder else PositionPooling(name="position_pooling")
+        self.encoder = _made(encoder) if encoder else PositionPooling(shape.history, shape.dim)
         self.features = None
         if shape.user_tokens > 1:
             self.features = Bag("user_features", shape.user_tokens, shape)
@@ -159,7 +163,8 @@ class QueryTower(tf_keras.layers.Layer):
         history, mask = inputs["history"], inputs["mask"]
         strengths = tf.cast(mask, tf.float32)
         if self.grades is not None:
-            grade = tf.reduce_sum(tf.cast(inputs["weights"][..., None] > GRADE_EDGES, tf.int32), -1)
+            above = np.nextafter(np.array(GRADE_EDGES, np.float32), np.float32(np.inf)).tolist()
+            grade = tf.raw_ops.Bucketize(input=inputs["weights"], boundaries=above)
             strengths *= tf.gather(tf.convert_to_tensor(self.grades), grade)
         if isinstance(self.encoder, PositionPooling):
             query = self.encoder(history, strengths)

@@ -95,6 +95,27 @@ def test_the_logged_loss_is_the_mean_of_the_epoch():
     assert model.fit(batches, verbose=0).history["loss"] == [pytest.approx(np.mean(losses))]
 
 
+def test_the_step_for_a_gpu_has_the_same_gradients_without_sparse_products(monkeypatch):
+    batch, for_cpu = next(iter(examples().dataset(0))), compiled()
+    with monkeypatch.context() as patch:
+        patch.setattr(tf.config, "get_visible_devices", lambda kind: [kind])
+        for_gpu = compiled()
+
+    def gradients(model):
+        with tf.GradientTape() as tape:
+            loss = model.compute_loss(batch, training=True)
+        return [tf.convert_to_tensor(g) for g in tape.gradient(loss, model.trainable_variables)]
+
+    def has_sparse_products(model):
+        graph = tf.function(model.compute_loss).get_concrete_function(batch).graph
+        return any(op.type == "SparseMatrixMatMul" for op in graph.get_operations())
+
+    assert [has_sparse_products(model) for model in (for_cpu, for_gpu)] == [True, False]
+    for sparse, dense in zip(gradients(for_cpu), gradients(for_gpu), strict=True):
+        assert np.any(dense)
+        np.testing.assert_allclose(sparse, dense, rtol=1e-3, atol=1e-3)
+
+
 def test_the_step_compiles_with_xla_and_has_static_shapes_and_no_strings():
     batches = examples().dataset(0).take(3)
     model = compiled(static=True, jit_compile=True)
