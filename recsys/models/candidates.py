@@ -57,7 +57,7 @@ class Links(tf.Module):
         used = tf.where((events.later < latest) & (events.weights > 0))[:, 0]
         rows = tf.minimum(tf.gather(events.rows, used), tf.size(offsets) - 2)
         links = tf.ragged.range(tf.gather(offsets, rows), tf.gather(offsets, rows + 1))
-        source = tf.gather(used, links.value_rowids())
+        source = tf.gather(used, _owners(tf.cast(links.row_splits, tf.int64)))
         items = tf.gather(self.items.read_value(), links.values)
         keys = _keys(tf.gather(events.owner, source), items)
         return _Followed(keys, source, tf.gather(self.strengths.read_value(), links.values))
@@ -84,7 +84,7 @@ class EventBatch:
         self.rows, self.weights, self.offsets = rows, weights, offsets
         self.users = tf.size(offsets) - 1
         self.lengths = offsets[1:] - offsets[:-1]
-        self.owner = tf.RaggedTensor.from_row_splits(rows, offsets, validate=False).value_rowids()
+        self.owner = _owners(offsets)
         places = tf.range(tf.size(rows, tf.int64))
         self.later = tf.cast(tf.gather(offsets[1:], self.owner) - 1 - places, tf.float32)
 
@@ -139,7 +139,7 @@ def gather_candidates(
         proposed,
         offer.banned,
     ]
-    keys, slots = tf.unique(tf.concat(parts, 0))
+    keys, slots = _distinct(tf.concat(parts, 0), events.users, tf.size(offer.allowed))
     of_together, of_followers, of_own, of_proposed, of_banned = tf.split(
         slots, [tf.size(part) for part in parts]
     )
@@ -204,8 +204,29 @@ def _halved(distance: tf.Tensor, half_life: float) -> tf.Tensor:
     return tf.exp(distance * float(-np.log(2) / half_life))
 
 
+def _owners(offsets: tf.Tensor) -> tf.Tensor:
+    """The line of each entry. A ragged tensor's `value_rowids` first pads to the longest line."""
+    ends = offsets[1:]
+    ending = tf.math.unsorted_segment_sum(tf.ones_like(ends), ends, offsets[-1] + 1)
+    return tf.cumsum(ending[:-1])
+
+
 def _keys(owners: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
     return tf.bitwise.left_shift(owners, 32) + tf.cast(rows, tf.int64)
+
+
+def _distinct(keys: tf.Tensor, users: tf.Tensor, items: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """`tf.unique`, which is twice as fast where the keys can be packed into 32 bits."""
+    items = tf.cast(items, tf.int64)
+    gap = 2**32 - items
+
+    def packed() -> tuple[tf.Tensor, tf.Tensor]:
+        short, slots = tf.unique(tf.cast(keys - tf.bitwise.right_shift(keys, 32) * gap, tf.int32))
+        owners = tf.truncatediv(short, tf.cast(items, tf.int32))
+        return tf.cast(short, tf.int64) + tf.cast(owners, tf.int64) * gap, slots
+
+    fits = tf.cast(users, tf.int64) * items < 2**31
+    return tf.cond(fits, packed, lambda: tuple(tf.unique(keys)))
 
 
 def _by_user(values: tf.Tensor, owners: tf.Tensor, users: tf.Tensor) -> tf.RaggedTensor:
