@@ -10,7 +10,8 @@ from recsys.data.histories import Flags, Floats, Positions, Rows, find, pair_key
 from recsys.serving.catalogue import Catalogue
 from recsys.serving.model import Eligible
 
-SCORES_AT_ONCE = 16_000_000
+SCORES_AT_ONCE, FEWEST_QUERIES, MOST_SCORES = 4_000_000, 32, 16_000_000
+"""The allocator reuses a block of the first size; a larger one is mapped afresh every time."""
 NARROW_SHARE = 0.05
 """A filter that leaves less of the catalogue than this is searched exactly."""
 DEEPEST_SEARCH = 4096
@@ -133,9 +134,11 @@ class _Subset:
         )
         # Deep enough that `n` are left even if everything ruled out comes first.
         depths = n + edges[1] - edges[0] + np.count_nonzero(~eligible.allowed[self.rows])
-        step = max(1, SCORES_AT_ONCE // len(self.rows))
-        for start in range(0, len(users), step):
-            part = slice(start, start + step)
+        scored = min(max(SCORES_AT_ONCE, FEWEST_QUERIES * len(self.rows)), MOST_SCORES)
+        step = max(1, scored // len(self.rows))
+        # Depth is dear, so that one long history should not set it for all.
+        order = np.argsort(depths, kind="stable")
+        for part in np.split(order, range(step, len(users), step)) if len(users) else ():
             products = tf.matmul(queries[part], self._vectors, transpose_b=True)
             top = tf.math.top_k(products, min(int(depths[part].max()), len(self.rows)))
             found = self.rows[top.indices.numpy()]

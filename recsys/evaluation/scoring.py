@@ -1,6 +1,7 @@
 """Runs held-out users through the serving path, and keeps every system's list."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields
 from typing import Self
 
@@ -14,6 +15,8 @@ from recsys.serving.manifest import Behaviour
 from recsys.serving.model import RULES, Ranked
 
 USERS_AT_ONCE = 512
+THREADS = 2
+"""Most of the ops that rank a batch use one core. Each further thread holds another batch."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,8 @@ def score(
     systems = ["final", "retrieval", *baselines_of(maker.catalogue.model.behaviour)]
     lists = {system: np.empty((len(holdout), K), np.int32) for system in systems}
     recall, contests = np.empty(len(holdout)), []
-    for start in range(0, max(len(holdout), 1), USERS_AT_ONCE):
+
+    def score_some(start: int) -> tuple[int, Contests]:
         users = np.arange(start, min(start + USERS_AT_ONCE, len(holdout)))
         part = holdout.take(users)
         ranked = maker.candidates(part.queries)
@@ -87,8 +91,15 @@ def score(
             lists[system][users] = top(ranked.rows, scores, ties)
         recall[users] = (gains > 0).sum(1) / part.answers.relevant.lengths
         worth = (gains / part.answers.ideal(K)[:, None]).astype(np.float32)
-        contests.append(_contests(users, ranked, worth, worth.any(1) & keep_contests))
-        advance(len(users))
+        return len(users), _contests(users, ranked, worth, worth.any(1) & keep_contests)
+
+    pool = ThreadPoolExecutor(THREADS)
+    try:
+        for users, found in pool.map(score_some, range(0, max(len(holdout), 1), USERS_AT_ONCE)):
+            contests.append(found)
+            advance(users)
+    finally:
+        pool.shutdown(cancel_futures=True)
     return Scored(lists, recall, Contests.joined(contests))
 
 
