@@ -1,20 +1,37 @@
 """The retrieval training step, beside its bare arithmetic, its input and a larger catalogue."""
 
 from benchmarks.bench import Bench, Result
+from benchmarks.stopwatch import median, rate
 from benchmarks.table import Line, Target
 
 
 def measure(bench: Bench) -> Result:
-    from benchmarks.rows import step_rates
+    from benchmarks.rows.step_rates import Training, arithmetic
 
-    steps, rounds = bench.size((512, 5), (32, 1))
-    few = step_rates.of_training(bench.log("few-items"), steps, rounds)
-    many = step_rates.of_training(bench.log("large"), steps, rounds)
+    steps, rounds = bench.size((256, 11), (32, 1))
+    few, many = Training(bench.log("few-items")), Training(bench.log("large"))
     # By default a large catalogue gets narrower vectors, which must not flatter its speed.
-    alike = step_rates.of_training(bench.log("few-items"), steps, rounds, many["shape"][2])
-    bare = step_rates.of_arithmetic(*few["shape"], steps, rounds)
-    sides = {"few": few, "many": many, "alike": alike, "bare": bare}
-    return {**sides, "steps": steps, "rounds": rounds}
+    models = {"few": few, "many": many, "alike": Training(bench.log("few-items"), many.shape[2])}
+    bare = arithmetic(*few.shape)
+    sides = bare | {name: model.round for name, model in models.items()}
+    # Taking turns gives every side the same share of the machine's slow minutes.
+    turns = [{name: side(steps) for name, side in sides.items()} for _ in range(rounds + 1)][1:]
+
+    def speed(name: str, batch: int) -> dict[str, float]:
+        return rate(steps * batch, median(turn[name] for turn in turns))
+
+    trained = {
+        name: {
+            "items": model.items,
+            "shape": model.shape,
+            "training": speed(name, model.shape[0]),
+            "losses": model.losses,
+        }
+        for name, model in models.items()
+    }
+    trained["few"]["input"] = few.input_rate()
+    speeds = {name: speed(name, few.shape[0]) for name in bare}
+    return {**trained, "bare": speeds, "steps": steps, "rounds": rounds}
 
 
 def lines(result: Result) -> list[Line]:
@@ -54,8 +71,8 @@ def method(result: Result) -> str:
     batch, candidates, width = result["few"]["shape"]
     return (
         f"`fit` with default settings on two logs that differ only in their catalogue: the median "
-        f"of {result['rounds']} rounds of {result['steps']} steps, after one to warm up. The bare "
-        f"arithmetic scores {batch} queries against {candidates:,} candidates, {width} wide, "
-        "forward and backward in a `tf.function` loop, in two forms; ours uses the second. "
-        "`tf.data` is timed over a whole epoch, shuffling included."
+        f"of {result['rounds']} rounds of {result['steps']} steps, after one to warm up, with all "
+        f"sides taking turns. The bare arithmetic scores {batch} queries against {candidates:,} "
+        f"candidates, {width} wide, forward and backward in a `tf.function` loop, in two forms; "
+        "ours uses the second. `tf.data` is timed over a whole epoch, shuffling included."
     )

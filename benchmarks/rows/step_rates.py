@@ -1,41 +1,53 @@
 """The TensorFlow side of the `step` row, in examples a second."""
 
 from collections.abc import Callable
-from itertools import pairwise
 from pathlib import Path
 
-from benchmarks.bench import Result
-from benchmarks.stopwatch import Timing, less, median, now, rate, timed
+from benchmarks.stopwatch import Timing, less, now, rate, timed
 from recsys.config import Config
 from recsys.data.reading import read_dataset
 from recsys.data.split import TRAIN
 from recsys.models.framework import tf, tf_keras
+from recsys.pipelines.fitting import STEPS_PER_EXECUTION
 from recsys.pipelines.job import Job
 from recsys.pipelines.prepare import prepare
 from recsys.pipelines.workshop import Workshop
 
+Round = Callable[[int], Timing]
+"""Times that many steps."""
 Gradients = Callable[[tf.Tensor, tf.Tensor], tuple[tf.Tensor, tf.Tensor, tf.Tensor]]
 """From queries and candidates to the loss and its gradient for each."""
 
 
-def of_training(log: Path, steps: int, rounds: int, dim: int | None = None) -> Result:
-    data = prepare(read_dataset(log, config=Config(retrieval={"dim": dim})))
-    shop = Workshop(data, Job(log), tf.distribute.get_strategy())
-    examples = shop.examples(TRAIN)
-    dataset, size = examples.dataset(0), examples.batching.size
-    shop.compile(next(iter(dataset)))
-    marks: list[Timing] = []
-    clock = tf_keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: marks.append(now()))
-    fitted = shop.model.fit(
-        dataset, epochs=rounds + 1, steps_per_epoch=steps, callbacks=[clock], verbose=0
-    )
-    return {
-        "items": len(data.items),
-        "shape": [size, size + examples.batching.negatives, data.config.retrieval.dim],
-        "training": rate(steps * size, median(less(b, a) for a, b in pairwise(marks))),
-        "losses": [float(loss) for loss in fitted.history["loss"]],
-        "input": rate(examples.per_epoch, _drain(dataset, examples.steps)),
-    }
+class Training:
+    """A model on one log, and the loss of each of its rounds."""
+
+    def __init__(self, log: Path, dim: int | None = None) -> None:
+        data = prepare(read_dataset(log, config=Config(retrieval={"dim": dim})))
+        shop = Workshop(data, Job(log), tf.distribute.get_strategy())
+        self._model, self._examples = shop.model, shop.examples(TRAIN)
+        shop.compile(next(iter(self._examples.dataset(0))))
+        batching = self._examples.batching
+        self.items = len(data.items)
+        self.shape = batching.size, batching.size + batching.negatives, shop.graph.shape.dim
+        self.losses: list[float] = []
+
+    def round(self, steps: int) -> Timing:
+        """The clock starts after the first execution, which also shuffles a whole epoch."""
+        marks: list[Timing] = []
+        clock = tf_keras.callbacks.LambdaCallback(on_batch_end=lambda _, logs: marks.append(now()))
+        fitted = self._model.fit(
+            self._examples.dataset(len(self.losses)),
+            steps_per_epoch=STEPS_PER_EXECUTION + steps,
+            callbacks=[clock],
+            verbose=0,
+        )
+        self.losses.append(float(fitted.history["loss"][0]))
+        return less(marks[-1], marks[0])
+
+    def input_rate(self) -> dict[str, float]:
+        examples = self._examples
+        return rate(examples.per_epoch, _drain(examples.dataset(0), examples.steps))
 
 
 def _drain(dataset: tf.data.Dataset, steps: int) -> Timing:
@@ -48,13 +60,13 @@ def _drain(dataset: tf.data.Dataset, steps: int) -> Timing:
     return timed(lambda: take(iter(dataset), tf.constant(steps)))
 
 
-def of_arithmetic(batch: int, candidates: int, width: int, steps: int, rounds: int) -> Result:
+def arithmetic(batch: int, candidates: int, width: int) -> dict[str, Round]:
     tf.random.set_seed(0)
     start = [tf.math.l2_normalize(tf.random.normal([n, width]), 1) for n in (batch, candidates)]
 
-    def speed(gradients: Gradients) -> Timing:
+    def round_of(gradients: Gradients) -> Round:
         @tf.function
-        def loop(queries: tf.Tensor, items: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        def loop(queries: tf.Tensor, items: tf.Tensor, steps: int) -> tuple[tf.Tensor, ...]:
             total = 0.0
             # Each step feeds the next, so that none can be pruned or hoisted.
             for _ in tf.range(steps):
@@ -62,10 +74,10 @@ def of_arithmetic(batch: int, candidates: int, width: int, steps: int, rounds: i
                 total, queries, items = total + loss, queries - of_queries, items - of_items
             return total, queries, items
 
-        timings = [timed(lambda: loop(*start)) for _ in range(rounds + 1)]
-        return rate(steps * batch, median(timings[1:]))
+        return lambda steps: timed(lambda: loop(*start, steps))
 
-    return {"TensorFlow's own loss": speed(_stock), "the gradient written out": speed(_written_out)}
+    forms = {"TensorFlow's own loss": _stock, "the gradient written out": _written_out}
+    return {name: round_of(gradients) for name, gradients in forms.items()}
 
 
 def _stock(queries: tf.Tensor, items: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
