@@ -13,8 +13,7 @@ from recsys.data import names, weights
 from recsys.data.assembly import Assembly
 from recsys.data.catalogue import check_filled, id_column, ids_of, make_listing
 from recsys.data.cells.ids import clean_ids
-from recsys.data.cells.text import Coded, encode, quoted
-from recsys.data.cells.times import NO_TIME, OpenDateOrder, parse_times
+from recsys.data.cells.text import Coded, encode
 from recsys.data.columns import read_id_column, take_ids, take_times
 from recsys.data.dataset import Dataset, Events
 from recsys.data.features import convert, convert_unused, infer_use
@@ -24,7 +23,6 @@ from recsys.data.roles import adopt_header, later_roles
 from recsys.data.sources.files import Source, load
 from recsys.data.sources.layout import Hints
 from recsys.data.sources.typed import cell_text
-from recsys.errors import InputError
 from recsys.schema import Schema
 
 __all__ = [
@@ -32,7 +30,6 @@ __all__ = [
     "event_is_kept",
     "event_weight",
     "normalize_ids",
-    "parse_time",
     "read_dataset",
     "read_events",
     "read_ids",
@@ -127,21 +124,6 @@ def event_weight(schema: Schema, event: str | None, value: float | None) -> floa
 def event_is_kept(schema: Schema, event: str | None, value: float | None) -> bool:
     """False for what a file's reader leaves out, such as a cancellation."""
     return _weigh(schema, event, value) is not None
-
-
-def parse_time(schema: Schema, value: str | int | float) -> int:
-    """One time, as microseconds since 1970 in UTC."""
-    text = pa.array([cell_text(value)], pa.string())
-    try:
-        time = int(parse_times(text, schema.time_format).values[0])
-    except OpenDateOrder:
-        time = NO_TIME
-    if time == NO_TIME:
-        raise InputError(
-            f"{quoted(value)} is not a time that can be read in only one way. "
-            "Write it as 2024-01-31T09:30:00Z or in Unix seconds."
-        )
-    return time
 
 
 def _weigh(schema: Schema, event: str | None, value: float | None) -> float | None:

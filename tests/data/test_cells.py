@@ -10,11 +10,12 @@ import pytest
 from recsys.config import Config
 from recsys.data.cells.lists import split_lists
 from recsys.data.cells.numbers import parse_numbers
-from recsys.data.cells.times import NO_TIME, parse_times
-from recsys.data.reading import parse_time, read_dataset
+from recsys.data.cells.times import NO_TIME, OpenDateOrder, parse_times
+from recsys.data.reading import read_dataset
+from recsys.data.sources.typed import cell_text
 from recsys.data.spreadsheet import defuse_formulas
 from recsys.errors import InputError
-from recsys.schema import Schema
+from recsys.schema import TimeFormat
 from tests.data.forms import ROWS, TIMES
 
 
@@ -36,15 +37,18 @@ def micros(iso):
     return round(datetime.fromisoformat(iso + "Z").timestamp() * 10**6)
 
 
+def alone(cell, known=None):
+    return parse_times(pa.array([cell_text(cell)]), known or TimeFormat()).values[0]
+
+
 @pytest.mark.parametrize("spelling", TIMES)
 def test_times_agree_in_a_column_and_alone(spelling, far_zone):
     written = [TIMES[spelling](row[3]) for row in ROWS]
     expected = [int(row[3].timestamp()) * 10**6 for row in ROWS]
     read = parse_times(pa.array(written))
-    schema = Schema(columns={}, time_format=read.format)
 
     assert read.values.tolist() == expected
-    assert [parse_time(schema, cell) for cell in written] == expected
+    assert [alone(cell, read.format) for cell in written] == expected
 
 
 @pytest.mark.parametrize(
@@ -62,16 +66,20 @@ def test_times_agree_in_a_column_and_alone(spelling, far_zone):
     ],
 )
 def test_single_times(written, meant):
-    assert parse_time(Schema(columns={}), written) == micros(meant)
+    assert alone(written) == micros(meant)
 
 
 @pytest.mark.parametrize(
     "written",
-    ["", "soon", "2024-02-30", "2024-01-01 25:00", "01/02/2024", "1.7E+12", 0, np.inf, 10**30],
+    ["", "soon", "2024-02-30", "2024-01-01 25:00", "1.7E+12", 0, np.inf, 10**30],
 )
 def test_unreadable_times_are_refused(written):
-    with pytest.raises(InputError, match="is not a time"):
-        parse_time(Schema(columns={}), written)
+    assert alone(written) == NO_TIME
+
+
+def test_a_lone_date_that_fits_both_orders_is_refused():
+    with pytest.raises(OpenDateOrder):
+        alone("01/02/2024")
 
 
 def test_one_column_may_mix_spellings_and_gaps():
@@ -87,7 +95,7 @@ def test_day_order_is_asked_for_only_if_both_fit():
         read_dataset(table)
     dataset = read_dataset(table, config=Config(data={"date_order": "dmy"}))
     assert dataset.summary["last_time"] == "2024-02-03T00:00:00Z"
-    assert parse_time(dataset.schema, "05/03/2024") == micros("2024-03-05T00:00")
+    assert alone("05/03/2024", dataset.schema.time_format) == micros("2024-03-05T00:00")
 
 
 @pytest.mark.parametrize("dates", [["13/02/2024", "02/14/2024"], ["24-01-02", "24-01-20"]])
