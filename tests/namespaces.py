@@ -1,15 +1,33 @@
-"""Workers listen on every interface, so tests give them a network with nothing but loopback."""
+"""Gives a test's processes their own disks or network."""
 
+import shutil
 import subprocess
+import sys
 
 import pytest
 
-_UNSHARE = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child"]
+# Sets the flag IFF_UP with SIOCSIFFLAGS, which needs no `ip` program.
+_LOOPBACK_UP = (
+    f'"{sys.executable}" -c "import fcntl, socket, struct; '
+    "fcntl.ioctl(socket.socket(), 0x8914, struct.pack('16sH22x', b'lo', 1))\""
+)
 
 
-def isolated(*command):
-    """The command, wrapped to run in such a network; skips the test where none can be made."""
-    wrapper = [*_UNSHARE, "sh", "-c", 'ip link set lo up && "$@"', "-"]
-    if subprocess.run(["sh", "-c", '"$@"', "-", *wrapper, "true"], check=False).returncode:
-        pytest.skip("needs `unshare` and `ip` to make a network with only loopback")
-    return [*wrapper, *map(str, command)]
+def in_namespaces(flags, setup, *command):
+    """The command, wrapped to run after the shell line `setup`; skips the test if it cannot."""
+    prefix = ["unshare", "--map-root-user", *flags, "sh", "-c"]
+    if not shutil.which("unshare"):
+        pytest.skip("needs the program unshare")
+    trial = subprocess.run([*prefix, setup], capture_output=True, text=True)
+    if trial.returncode:
+        pytest.skip(f"cannot set up a namespace here: {trial.stderr.strip()}")
+    return [*prefix, f'{setup} && "$@"', "sh", *map(str, command)]
+
+
+def isolated(*command, reaped=True):
+    """Workers listen on every interface, so they get a network with nothing but loopback.
+
+    If `reaped`, none outlives the command, but `/proc` does not show them under their own ids.
+    """
+    own_ids = ["--pid", "--fork", "--kill-child"] if reaped else []
+    return in_namespaces(["--net", *own_ids], _LOOPBACK_UP, *command)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.callbacks import board
-from tests.network import isolated
+from tests.namespaces import isolated
 
 IMPORTED_FIRST = ["recsys.callbacks", "keras"]
 PROGRAM = [sys.executable, "-m", "tests.callbacks.programs"]

@@ -13,7 +13,7 @@ import pytest
 import recsys
 from recsys.pipelines.run_folder import claim
 from tests import logs
-from tests.network import isolated
+from tests.namespaces import isolated
 from tests.pipelines.programs import SETTINGS
 
 PROGRAM = [sys.executable, "-m", "tests.pipelines.programs"]

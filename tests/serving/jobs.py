@@ -47,16 +47,8 @@ def copy_of(run, folder, change=None):
     return folder
 
 
-def in_namespace(flags, setup, command, **options):
-    """Run `command` in new namespaces after the shell line `setup`, or skip the test."""
-    prefix = ["unshare", "--map-root-user", *flags, "sh", "-c"]
-    if not shutil.which("unshare"):
-        pytest.skip("needs the program unshare")
-    trial = subprocess.run([*prefix, setup], capture_output=True, text=True)
-    if trial.returncode:
-        pytest.skip(f"cannot set up a namespace here: {trial.stderr.strip()}")
-    whole = [*prefix, f'{setup} && exec "$@"', "sh", *map(str, command)]
-    return subprocess.run(whole, capture_output=True, text=True, timeout=600, **options)
+def finished(command, **options):
+    return subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
 
 
 def lists_of(table):

@@ -14,13 +14,8 @@ from recsys.serving.batch.parts import Parts
 from recsys.serving.batch.plan import Order, Plan
 from recsys.serving.inputs import Sources
 from tests import cli
-from tests.serving.jobs import in_namespace, succeeds
-
-# Sets the flag IFF_UP with SIOCSIFFLAGS, which needs no `ip` program.
-LOOPBACK_UP = (
-    f'"{sys.executable}" -c "import fcntl, socket, struct; '
-    "fcntl.ioctl(socket.socket(), 0x8914, struct.pack('16sH22x', b'lo', 1))\""
-)
+from tests.namespaces import isolated
+from tests.serving.jobs import finished, succeeds
 
 
 def test_two_worker_processes_write_the_lists_of_the_local_run(shop, shop_run, tmp_path):
@@ -30,7 +25,7 @@ def test_two_worker_processes_write_the_lists_of_the_local_run(shop, shop_run, t
     beam = "--runner", "FnApiRunner", "--workers", 2, "--verbose", "--", "--job_name=lists"
     command = cli.command(*job, "--events", "events.csv", "--out", "beam.parquet", *beam)
 
-    result = in_namespace(["--net"], LOOPBACK_UP, command, cwd=tmp_path)
+    result = finished(isolated(*command), cwd=tmp_path)
 
     assert result.returncode == 0, result.stderr
     succeeds(*job, "--events", tmp_path / "events.csv", "--out", tmp_path / "local.parquet")
@@ -61,7 +56,7 @@ def test_a_worker_that_dies_fails_the_job(shop_run, tmp_path):
         "recommend", shop_run, "--out", tmp_path, "--runner", "direct", "--workers", 1
     )
 
-    result = in_namespace(["--net"], LOOPBACK_UP, [sys.executable, "-c", KILL_A_WORKER, *job])
+    result = finished(isolated(sys.executable, "-c", KILL_A_WORKER, *job, reaped=False))
 
     assert result.returncode == 1 and "The Beam pipeline failed" in result.stderr
     assert "Traceback" not in result.stderr and not (tmp_path / "_SUCCESS").exists()
