@@ -11,7 +11,7 @@ from benchmarks.peers.environments import run_peer
 from benchmarks.stopwatch import less
 from benchmarks.table import Line, Target
 
-GOAL, MOST_EPOCHS = 0.0435, 12
+GOAL, MOST_EPOCHS = 0.0435, 20
 """If SASRec is still short after these, its time is a lower bound, and the method says so."""
 SASREC = {
     "n_factors": 64,
@@ -21,8 +21,8 @@ SASREC = {
     "loss": "sampled_softmax",
     "n_negatives": 128,
     "batch_size": 64,
-    "lr": 0.002,
-    "dropout_rate": 0.3,
+    "lr": 0.001,
+    "dropout_rate": 0.2,
 }
 
 
