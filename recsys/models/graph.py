@@ -246,6 +246,7 @@ class Graph:
         # With the candidates on the left, the product is twice as fast.
         cosines = tf.matmul(vectors, tf.concat([recent, tf.stack(probes, 1)], 1), transpose_b=True)
         nearest = tf.reduce_max(cosines[..., :COMPARED_EVENTS], 2, keepdims=True)
+        # The query, the three latest events and the other probes, as in `NEARNESS`.
         order = COMPARED_EVENTS + np.array([0, -1, -2, -3, *range(1, len(probes))])
         picking = np.eye(COMPARED_EVENTS + len(probes), dtype=np.float32)[:, order]
         return tf.concat([tf.tensordot(cosines, picking, 1), nearest], 2)
