@@ -1,14 +1,16 @@
 """Lists by raw ids, for one bundle with one set of fresh events, catalogue and rules."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys.data.dataset import Events
-from recsys.data.histories import Floats, Histories, Rows
+from recsys.data.histories import Floats, Histories, Longs, Positions, Rows
 from recsys.data.queries import Queries
 from recsys.serving.bundle import Bundle
 from recsys.serving.catalogue import Catalogue
@@ -19,6 +21,8 @@ from recsys.serving.sources import Found, nothing
 
 BATCH_CANDIDATES = 100_000
 """Users are served in batches of about this many candidates, which bounds memory for any `k`."""
+FEWEST_ALIKE, SLACK, LONG = 64, 14, 64
+"""A batch costs as much as 40 more users do; past `LONG` events, candidates stop growing."""
 
 LIST_COLUMNS = pa.schema(
     [
@@ -49,6 +53,16 @@ def catalogue_of(bundle: Bundle, today: pa.Table | None = None) -> Catalogue:
 
 def fresh_of(catalogue: Catalogue, events: Events) -> Fresh:
     return Fresh.of(events, catalogue.rows_of(events.item_ids.to_pylist()))
+
+
+def batches_alike(lengths: Longs, most: int) -> list[Positions]:
+    """Groups users by the length of their histories, since a batch is padded to its longest."""
+    order = np.argsort(lengths, kind="stable")
+    rising, edges = np.minimum(lengths[order], LONG), [0]
+    while (start := edges[-1]) < len(order):
+        alike = int(np.searchsorted(rising, 2 * rising[start] + SLACK, "right"))
+        edges.append(min(max(alike, start + FEWEST_ALIKE), start + most))
+    return [order[start:stop] for start, stop in pairwise(edges)]
 
 
 class Service:
@@ -82,15 +96,20 @@ class Service:
             histories = histories.extended(recent, end)
         return replace(queries, histories=histories)
 
-    def lists(self, queries: Queries, k: int, exclude: Sequence[str] = ()) -> Lists:
+    def lists(
+        self, queries: Queries, k: int, exclude: Sequence[str] = (), pool: Executor | None = None
+    ) -> Lists:
+        """Several batches run on the `pool`, if there is one."""
         excluded = self._known_rows(exclude)
         rows, scores = nothing(len(queries), max(1, min(k, self.maker.qualifying)))
         personalized = np.zeros(len(queries), bool)
-        # Users with histories of like length need little padding.
-        order = np.argsort(queries.histories.lengths, kind="stable")
-        for batch in self._batches(len(queries), k):
-            users = order[batch]
-            part = self.maker.lists(queries.take(users), k, excluded)
+
+        def serve(users: Positions) -> Lists:
+            return self.maker.lists(queries.take(users), k, excluded)
+
+        batches = batches_alike(queries.histories.lengths, self._batch_size(k))
+        parts = pool.map(serve, batches) if pool and len(batches) > 1 else map(serve, batches)
+        for users, part in zip(batches, parts, strict=True):
             rows[users], scores[users] = part.rows, part.scores
             personalized[users] = part.personalized
         return Lists(rows, scores, personalized)
@@ -100,8 +119,9 @@ class Service:
         asked, excluded = self.catalogue.rows_of(ids.to_pylist()), self._known_rows(exclude)
         known = np.flatnonzero(asked >= 0)
         rows, scores = nothing(len(ids), max(1, min(k, self.maker.qualifying)))
-        for batch in self._batches(len(known), k):
-            places = known[batch]
+        size = self._batch_size(k)
+        for start in range(0, len(known), size):
+            places = known[start : start + size]
             rows[places], scores[places] = self.maker.similar(asked[places], k, excluded)
         return rows, scores
 
@@ -118,9 +138,8 @@ class Service:
         rows = self.catalogue.rows_of(ids)
         return rows[rows >= 0]
 
-    def _batches(self, count: int, k: int) -> Iterator[np.ndarray]:
-        size = max(1, BATCH_CANDIDATES // (min(k, self.maker.qualifying) + 180))
-        return (np.arange(start, min(start + size, count)) for start in range(0, count, size))
+    def _batch_size(self, k: int) -> int:
+        return max(1, BATCH_CANDIDATES // (min(k, self.maker.qualifying) + 180))
 
     def _columns(
         self, ids: pa.Array, rows: Rows, scores: Floats

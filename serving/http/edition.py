@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -19,8 +18,6 @@ from recsys.serving.jsontext import concatenated, encoded, joined
 from recsys.serving.rules import Rules
 from recsys.serving.service import Service, catalogue_of, fresh_of
 
-SHARED_FROM = 500
-"""A request is spread over the cores in pieces of at most this many users."""
 WARMED_GROUPS = 128
 
 
@@ -64,21 +61,12 @@ class Edition:
         ids = as_text([user.user_id for user in request.users])
         recent, ignored = recent_histories(request.users, self._schema, self._catalogue)
         queries = service.queries(cleaned(ids, self._schema, "user"), recent)
-
-        def answer(users: np.ndarray) -> tuple[pa.Array, int]:
-            lists = service.lists(queries.take(users), request.k, exclude)
-            items = self._items(lists.rows, lists.scores)
-            flags = encoded(pa.array(lists.personalized))
-            who = encoded(ids.take(users))
-            results = joined('{"user_id":', who, items, ',"personalized":', flags, "}")
-            return results, int(lists.personalized.sum())
-
-        pieces = np.array_split(np.arange(len(ids)), max(1, -(-len(ids) // SHARED_FROM)))
-        results, counts = zip(
-            *(self._pool.map if len(pieces) > 1 else map)(answer, pieces), strict=True
-        )
-        lists = {"personalized": sum(counts), "fallback": len(ids) - sum(counts)}
-        return Answer(self._body(pa.concat_arrays(results), ignored), lists, ignored)
+        lists = service.lists(queries, request.k, exclude, self._pool)
+        items, flags = self._items(lists.rows, lists.scores), encoded(pa.array(lists.personalized))
+        results = joined('{"user_id":', encoded(ids), items, ',"personalized":', flags, "}")
+        personalized = int(lists.personalized.sum())
+        counts = {"personalized": personalized, "fallback": len(ids) - personalized}
+        return Answer(self._body(results, ignored), counts, ignored)
 
     def similar(self, request: SimilarRequest) -> Answer:
         service, exclude = self._service(request)
