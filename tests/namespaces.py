@@ -21,7 +21,9 @@ def in_namespaces(flags, setup, *command):
     trial = subprocess.run([*prefix, setup], capture_output=True, text=True)
     if trial.returncode:
         pytest.skip(f"cannot set up a namespace here: {trial.stderr.strip()}")
-    return [*prefix, f'{setup} && "$@"', "sh", *map(str, command)]
+    # With `exec`, a timeout ends the command and not just its shell. But process 1 ignores signals.
+    start = '"$@"' if "--pid" in flags else 'exec "$@"'
+    return [*prefix, f"{setup} && {start}", "sh", *map(str, command)]
 
 
 def isolated(*command, reaped=True):
