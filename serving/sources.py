@@ -138,7 +138,8 @@ class _Subset:
         step = max(1, scored // len(self.rows))
         # Depth is dear, so that one long history should not set it for all.
         order = np.argsort(depths, kind="stable")
-        for part in np.split(order, range(step, len(users), step)) if len(users) else ():
+        for start in range(0, len(users), step):
+            part = order[start : start + step]
             products = tf.matmul(queries[part], self._vectors, transpose_b=True)
             top = tf.math.top_k(products, min(int(depths[part].max()), len(self.rows)))
             found = self.rows[top.indices.numpy()]

@@ -8,6 +8,10 @@ def command(*arguments):
     return [sys.executable, "-m", "recsys", *map(str, arguments)]
 
 
-def run(*arguments, **options):
+def finished(words, **options):
     options = {"capture_output": True, "text": True, "timeout": 600} | options
-    return subprocess.run(command(*arguments), **options)
+    return subprocess.run(words, **options)
+
+
+def run(*arguments, **options):
+    return finished(command(*arguments), **options)

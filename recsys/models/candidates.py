@@ -57,7 +57,7 @@ class Links(tf.Module):
         used = tf.where((events.later < latest) & (events.weights > 0))[:, 0]
         rows = tf.minimum(tf.gather(events.rows, used), tf.size(offsets) - 2)
         links = tf.ragged.range(tf.gather(offsets, rows), tf.gather(offsets, rows + 1))
-        source = tf.gather(used, _owners(tf.cast(links.row_splits, tf.int64)))
+        source = tf.gather(used, _owners(links.row_splits))
         items = tf.gather(self.items.read_value(), links.values)
         keys = _keys(tf.gather(events.owner, source), items)
         return _Followed(keys, source, tf.gather(self.strengths.read_value(), links.values))

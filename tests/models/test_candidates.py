@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 
-from recsys.data.histories import offsets_of
+from recsys.data.histories import offsets_of, pair_keys
 from recsys.models.candidates import EventBatch, Links, Offer, gather_candidates
 from recsys.models.framework import tf
 
@@ -28,7 +28,7 @@ def test_users_keep_their_own_candidates_whether_or_not_pairs_fit_in_32_bits(use
     items = 2**20
     own, links = items - 2 * np.arange(users) - 2, Links()
     links.assign(sparse.csr_matrix((np.ones(users, "float32"), (own, own + 1)), (items, items)))
-    banned = np.arange(0, users, 2) << 32 | own[::2]
+    banned = pair_keys(np.arange(0, users, 2), own[::2])
     offer = Offer(tf.zeros([users, 1], "int32"), tf.ones(items, bool), tf.constant(banned))
 
     found = gather_candidates(

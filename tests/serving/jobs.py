@@ -47,10 +47,6 @@ def copy_of(run, folder, change=None):
     return folder
 
 
-def finished(command, **options):
-    return subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
-
-
 def lists_of(table):
     """Each owner's item ids, in order."""
     lists = {}

@@ -14,7 +14,7 @@ from recsys.serving.manifest import USERS, read_manifest
 from recsys.serving.store import folder_of, read_state
 from tests import cli
 from tests.namespaces import in_namespaces
-from tests.serving.jobs import copy_of, finished, recsys, succeeds, without_tensorflow
+from tests.serving.jobs import copy_of, recsys, succeeds, without_tensorflow
 
 
 @pytest.fixture
@@ -162,7 +162,7 @@ def test_a_full_disk_leaves_the_store_as_it_was(bundle, tmp_path):
     script = "; ".join(map(shlex.join, [*commands, ["cp", "-r", str(disk), str(after)]]))
 
     mount = f"mount -t tmpfs -o size={room} none {shlex.quote(str(disk))}"
-    result = finished(in_namespaces(["--mount"], mount, "sh", "-c", script))
+    result = cli.finished(in_namespaces(["--mount"], mount, "sh", "-c", script))
 
     assert "the disk is full" in result.stderr
     assert live(after) == "copy-a" and os.listdir(after / "versions") == ["000001"]

@@ -15,7 +15,7 @@ from recsys.serving.batch.plan import Order, Plan
 from recsys.serving.inputs import Sources
 from tests import cli
 from tests.namespaces import isolated
-from tests.serving.jobs import finished, succeeds
+from tests.serving.jobs import succeeds
 
 
 def test_two_worker_processes_write_the_lists_of_the_local_run(shop, shop_run, tmp_path):
@@ -25,7 +25,7 @@ def test_two_worker_processes_write_the_lists_of_the_local_run(shop, shop_run, t
     beam = "--runner", "FnApiRunner", "--workers", 2, "--verbose", "--", "--job_name=lists"
     command = cli.command(*job, "--events", "events.csv", "--out", "beam.parquet", *beam)
 
-    result = finished(isolated(*command), cwd=tmp_path)
+    result = cli.finished(isolated(*command), cwd=tmp_path)
 
     assert result.returncode == 0, result.stderr
     succeeds(*job, "--events", tmp_path / "events.csv", "--out", tmp_path / "local.parquet")
@@ -56,7 +56,7 @@ def test_a_worker_that_dies_fails_the_job(shop_run, tmp_path):
         "recommend", shop_run, "--out", tmp_path, "--runner", "direct", "--workers", 1
     )
 
-    result = finished(isolated(sys.executable, "-c", KILL_A_WORKER, *job, reaped=False))
+    result = cli.finished(isolated(sys.executable, "-c", KILL_A_WORKER, *job, reaped=False))
 
     assert result.returncode == 1 and "The Beam pipeline failed" in result.stderr
     assert "Traceback" not in result.stderr and not (tmp_path / "_SUCCESS").exists()
