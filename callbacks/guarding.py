@@ -6,9 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from recsys.callbacks import files
-from recsys.callbacks.kinds import is_a
+from recsys.callbacks.introspection.kinds import is_a
 from recsys.callbacks.notices import Notices, Skip, describe
+from recsys.callbacks.writing import files
 from recsys.errors import InputError
 
 _SET_UP = ("set_params", "set_model", "on_train_begin")

@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from recsys.callbacks import files, progress, values
-from recsys.callbacks import logs as log_values
 from recsys.callbacks.base import Callback, Logs
-from recsys.callbacks.kinds import is_a, is_keras_3
+from recsys.callbacks.introspection import progress, values
+from recsys.callbacks.introspection.kinds import is_a, is_keras_3
+from recsys.callbacks.introspection.parts import Part, find_parts
 from recsys.callbacks.notices import Notices, warn
-from recsys.callbacks.parts import Part, find_parts
+from recsys.callbacks.writing import files
+from recsys.callbacks.writing import logs as log_values
 from recsys.errors import InputError
 
 # By default, scans are spaced so that they read about this many values per batch. Fetching a

@@ -4,14 +4,15 @@ import numbers
 import os
 from typing import Any
 
-from recsys.callbacks import files, graph, progress, summaries, weights
-from recsys.callbacks import logs as log_values
 from recsys.callbacks.base import Callback, Logs
-from recsys.callbacks.events import EventWriter
+from recsys.callbacks.introspection import graph, progress
+from recsys.callbacks.introspection.parts import find_parts
 from recsys.callbacks.notices import Notices, Skip, warn
-from recsys.callbacks.parts import find_parts
-from recsys.callbacks.profiling import Profiler, parse_range, save_abandoned
-from recsys.callbacks.projector import EmbeddingExporter, Metadata
+from recsys.callbacks.writing import files, summaries, weights
+from recsys.callbacks.writing import logs as log_values
+from recsys.callbacks.writing.events import EventWriter
+from recsys.callbacks.writing.profiling import Profiler, parse_range, save_abandoned
+from recsys.callbacks.writing.projector import EmbeddingExporter, Metadata
 from recsys.errors import InputError
 
 _OBSOLETE = ("batch_size", "embeddings_data", "embeddings_layer_names", "write_grads")

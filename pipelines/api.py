@@ -6,25 +6,25 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from recsys.config import Config, load_config
-from recsys.data.reading import Source
+from recsys.data.ingest.read import TableInput
 from recsys.errors import InputError
 from recsys.pipelines import train as training
-from recsys.pipelines.job import Job, Run
 from recsys.pipelines.progress import Progress
-from recsys.pipelines.terminal import TerminalProgress
-from recsys.serving.locate import locate
-from recsys.serving.manifest import read_manifest
+from recsys.pipelines.reporting.terminal import TerminalProgress
+from recsys.pipelines.training.job import Job, Run
+from recsys.serving.bundle.manifest import read_manifest
+from recsys.serving.registry.locate import locate
 
 if TYPE_CHECKING:
     from recsys.serving.recommender import Recommender
 
 
 def train(
-    events: Source,
+    events: TableInput,
     *,
     out: str | os.PathLike[str],
-    items: Source | None = None,
-    users: Source | None = None,
+    items: TableInput | None = None,
+    users: TableInput | None = None,
     config: Config | str | os.PathLike[str] | None = None,
     callbacks: Sequence[Any] = (),
     strategy: Any = None,
@@ -79,7 +79,7 @@ def load(path: str | os.PathLike[str]) -> "Recommender":
     folder = locate(Path(path))
     manifest = read_manifest(folder)
 
-    from recsys.serving.bundle import open_bundle
+    from recsys.serving.bundle.load import open_bundle
     from recsys.serving.recommender import Recommender
 
     return Recommender(open_bundle(folder, manifest))

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import pyarrow.csv
 
-from recsys.data.reading import read_dataset
+from recsys.data.ingest.read import read_dataset
 from recsys.data.synthetic import generate_shop
 from recsys.errors import InputError
 from recsys.pipelines.api import load
-from recsys.pipelines.job import Job, Run
 from recsys.pipelines.progress import Progress
-from recsys.pipelines.run_folder import MARKER, NEXT
 from recsys.pipelines.train import train
+from recsys.pipelines.training.job import Job, Run
+from recsys.pipelines.training.run_folder import MARKER, NEXT
 
 SHOP, LISTS = "shop", "lists.csv"
 

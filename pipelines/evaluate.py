@@ -7,20 +7,20 @@ import numpy as np
 
 from recsys.data.dataset import Events
 from recsys.data.histories import Histories
-from recsys.data.reading import Source, read_events
+from recsys.data.ingest.read import TableInput, read_events
 from recsys.errors import InputError
-from recsys.evaluation.answers import Answers, Holdout
+from recsys.evaluation.ground_truth import GroundTruth, Holdout
 from recsys.pipelines.progress import Progress
-from recsys.serving.locate import locate
-from recsys.serving.manifest import read_manifest
+from recsys.serving.bundle.manifest import read_manifest
+from recsys.serving.registry.locate import locate
 
 if TYPE_CHECKING:
-    from recsys.serving.service import Service
+    from recsys.serving.engine.service import Service
 
 MOST_USERS = 30_000
 
 
-def evaluate(run: Path, events: Source, progress: Progress) -> dict[str, Any]:
+def evaluate(run: Path, events: TableInput, progress: Progress) -> dict[str, Any]:
     folder = locate(run)
     manifest = read_manifest(folder)
     with progress.stage("Reading"):
@@ -35,15 +35,15 @@ def evaluate(run: Path, events: Source, progress: Progress) -> dict[str, Any]:
     with progress.stage("Loading the model"):
         from recsys.evaluation.comparison import compare
         from recsys.evaluation.scoring import score
-        from recsys.serving.bundle import open_bundle
-        from recsys.serving.rules import Rules
-        from recsys.serving.service import Service, catalogue_of
+        from recsys.serving.bundle.load import open_bundle
+        from recsys.serving.engine.rules import Rules
+        from recsys.serving.engine.service import Service, catalogue_of
 
         bundle = open_bundle(folder, manifest)
         service = Service(bundle, catalogue_of(bundle), Rules())
     holdout = _holdout(service, read, is_later)
     with progress.stage("Scoring", len(holdout)) as task:
-        scored = score(service.maker, holdout, task.advance)
+        scored = score(service.pipeline, holdout, task.advance)
     result = compare(scored, holdout, service.catalogue, "Give events of more days.")
     earlier = {"not after training": int((~is_later).sum())} if not is_later.all() else {}
     notices = list(read.notices)
@@ -66,5 +66,5 @@ def _holdout(service: "Service", events: Events, is_later: np.ndarray) -> Holdou
     )
     queries = service.queries(events.user_ids)
     repeats = service.bundle.manifest.behaviour.repeats
-    answers = Answers.of(later.select(is_later), queries.histories, repeats)
+    answers = GroundTruth.of(later.select(is_later), queries.histories, repeats)
     return Holdout(queries, answers).sample(MOST_USERS, seed=0)

@@ -8,14 +8,14 @@ from typing import Any
 
 from recsys.config import dump_config
 from recsys.config.root import flat_settings
-from recsys.data.reading import read_dataset
+from recsys.data.ingest.read import read_dataset
+from recsys.data.periods import SplitDataset, prepare
 from recsys.errors import RecsysError
-from recsys.pipelines.checkpoints import Checkpoints
-from recsys.pipelines.cluster import is_chief, strategy_of
-from recsys.pipelines.job import Job, Run
-from recsys.pipelines.prepare import Prepared, prepare
 from recsys.pipelines.progress import Progress
-from recsys.pipelines.run_folder import CHECKPOINTS, RunFolder, claim
+from recsys.pipelines.training.checkpoints import Checkpoints
+from recsys.pipelines.training.distribute import is_chief, strategy_of
+from recsys.pipelines.training.job import Job, Run
+from recsys.pipelines.training.run_folder import CHECKPOINTS, RunFolder, claim
 
 METRICS_FORMAT = 1
 
@@ -39,7 +39,7 @@ def check(job: Job, progress: Progress) -> list[dict[str, Any]]:
     """Pass one batch through both models and through export, and train nothing."""
     data, _, _ = _read(job, progress, None)
     with progress.stage("Building and checking the models"):
-        from recsys.pipelines.checking import build_checked
+        from recsys.pipelines.training.preflight import build_checked
 
         return build_checked(data, job, strategy_of(job), serves=True, exports=True)[1]
 
@@ -58,7 +58,7 @@ def _lead(job: Job, progress: Progress, folder: RunFolder) -> dict[str, Any]:
     (folder.work / "config.toml").write_text(dump_config(data.config), encoding="utf-8")
     _run_stages(data, job, progress, folder.work, metrics)
 
-    from recsys.pipelines.report import write_report
+    from recsys.pipelines.reporting.report import write_report
 
     began = time.perf_counter()
     with progress.stage("Writing the report"):
@@ -72,7 +72,7 @@ def _lead(job: Job, progress: Progress, folder: RunFolder) -> dict[str, Any]:
 
 def _read(
     job: Job, progress: Progress, rejected: Path | None
-) -> tuple[Prepared, dict[str, Any], str]:
+) -> tuple[SplitDataset, dict[str, Any], str]:
     """The prepared log, the first part of the metrics, and the data's fingerprint."""
     began = time.perf_counter()
     with progress.stage("Reading"):
@@ -94,14 +94,14 @@ def _read(
 
 
 def _run_stages(
-    data: Prepared, job: Job, progress: Progress, work: Path, metrics: dict[str, Any]
+    data: SplitDataset, job: Job, progress: Progress, work: Path, metrics: dict[str, Any]
 ) -> None:
     began = time.perf_counter()
     with progress.stage("Loading TensorFlow"):
         # First, since it selects the Keras that TensorFlow loads with.
         import recsys.models.framework  # noqa: F401
-        from recsys.pipelines.fitting import Context
-        from recsys.pipelines.stages import Stages
+        from recsys.pipelines.training.fit import Context
+        from recsys.pipelines.training.stages import Stages
     metrics["seconds"]["start"] = round(time.perf_counter() - began, 2)
     chief = is_chief(job)
     checkpoints = Checkpoints(work / CHECKPOINTS, reads=job.resume, writes=chief)

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from recsys.config import Config
     from recsys.errors import InputError, RecsysError
     from recsys.pipelines.api import load, train
-    from recsys.pipelines.job import Run
+    from recsys.pipelines.training.job import Run
     from recsys.serving.recommender import Recommender
 
 __all__ = ["Config", "InputError", "Recommender", "RecsysError", "Run", "load", "train"]
@@ -23,7 +23,7 @@ _HOMES = {
     "InputError": "errors",
     "Recommender": "serving.recommender",
     "RecsysError": "errors",
-    "Run": "pipelines.job",
+    "Run": "pipelines.training.job",
     "load": "pipelines.api",
     "train": "pipelines.api",
 }

@@ -1,6 +1,6 @@
 """`python -m recsys` is the `recsys` command."""
 
-from recsys.pipelines.cli import main
+from recsys.pipelines.cli.app import main
 
 if __name__ == "__main__":
     main()

@@ -2,19 +2,16 @@
 
 import warnings
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recsys.data.reading import normalize_ids, read_events, read_items
+from recsys.data.ingest.read import TableInput, normalize_ids, read_events, read_items
 from recsys.errors import InputError
-from recsys.serving.bundle import Bundle
-from recsys.serving.rules import Rules, Seen, Stage, check_count
-from recsys.serving.service import Service, catalogue_of, fresh_of
-
-if TYPE_CHECKING:
-    from recsys.data.reading import Source
+from recsys.serving.bundle.load import Bundle
+from recsys.serving.engine.rules import Rules, Seen, Stage, check_count
+from recsys.serving.engine.service import Service, catalogue_of, fresh_of
 
 Ids = str | int | Iterable[str | int]
 CACHED_RULES = 16
@@ -38,8 +35,8 @@ class Recommender:
         users: Ids | None = None,
         k: int = 10,
         *,
-        events: "Source | None" = None,
-        items: "Source | None" = None,
+        events: TableInput | None = None,
+        items: TableInput | None = None,
         seen: Seen = "auto",
         where: str | None = None,
         max_per: Mapping[str, int] | None = None,
@@ -62,7 +59,7 @@ class Recommender:
         item_ids: Ids | None = None,
         k: int = 10,
         *,
-        items: "Source | None" = None,
+        items: TableInput | None = None,
         where: str | None = None,
         max_per: Mapping[str, int] | None = None,
         exclude: Ids = (),
@@ -87,7 +84,9 @@ class Recommender:
             return texts
         return pc.unique(pc.coalesce(normalize_ids(texts, self._bundle.manifest.data, role), texts))
 
-    def _service(self, rules: Rules, items: "Source | None", events: "Source | None") -> Service:
+    def _service(
+        self, rules: Rules, items: TableInput | None, events: TableInput | None
+    ) -> Service:
         schema = self._bundle.manifest.data
         if items is None and events is None:
             if len(self._services) > CACHED_RULES:

@@ -3,7 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from recsys.data.histories import Histories, offsets_of
+from recsys.data.arrays import offsets_of
+from recsys.data.histories import Histories
 
 
 def films(users=500, items=150, seed=0):

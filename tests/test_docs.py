@@ -14,7 +14,7 @@ import pytest
 import recsys
 from recsys.config.root import flat_settings, setting_fields
 from recsys.models.framework import tf
-from recsys.serving.model import import_scann
+from recsys.serving.bundle.model import import_scann
 
 ROOT = Path(__file__).parents[1]
 

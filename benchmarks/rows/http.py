@@ -20,7 +20,7 @@ from benchmarks.stopwatch import CORES, Timing, less, median, rate
 from benchmarks.table import Line, Target, figure, number
 
 USERS_A_REQUEST, MOST_SECONDS, PATIENCE = 1000, 45, 300
-Lists = dict[str, list[str]]
+Recommendations = dict[str, list[str]]
 
 
 class Server:
@@ -67,7 +67,7 @@ def _ask(connection: HTTPConnection, body: bytes) -> bytes:
     return answer
 
 
-def in_bulk(server: Server, users: list[str]) -> tuple[Timing, Lists]:
+def in_bulk(server: Server, users: list[str]) -> tuple[Timing, Recommendations]:
     """Bodies are made and read outside the timing, since the client shares the cores."""
     starts = range(0, len(users), USERS_A_REQUEST)
     bodies = [_body(users[start : start + USERS_A_REQUEST]) for start in starts]
@@ -100,11 +100,11 @@ def one_by_one(server: Server, users: list[str]) -> Result:
     return {"requests": len(seconds), "median_ms": middle, "p99_ms": tail}
 
 
-def in_batch(run: Path, users: list[str], folder: Path) -> tuple[Timing, Lists]:
+def in_batch(run: Path, users: list[str], folder: Path) -> tuple[Timing, Recommendations]:
     ids, out = folder / "users.csv", folder / "lists.parquet"
     pd.DataFrame({"user_id": users}).to_csv(ids, index=False)
     timing = recsys("recommend", run, "--user-ids", ids, "--out", out)
-    lists: Lists = {}
+    lists: Recommendations = {}
     table = pd.read_parquet(out).sort_values("rank", kind="stable")
     for user, item in zip(table.user_id.tolist(), table.item_id.tolist(), strict=True):
         lists.setdefault(user, []).append(item)

@@ -28,7 +28,7 @@ def true_neighbours(vectors: np.ndarray, queries: np.ndarray) -> np.ndarray:
 
 def measure(bench: Bench) -> Result:
     from recsys.config.training import IndexConfig
-    from recsys.serving.index import PARTITIONED_FROM, build_index
+    from recsys.serving.bundle.index import PARTITIONED_FROM, build_index
 
     count, asked, passes = bench.size((1_000_000, 2000, 21), (PARTITIONED_FROM, 100, 3))
     drawn = clustered(count + 2 * asked, count // VECTORS_PER_CLUSTER)

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from benchmarks.stopwatch import Timing, less, now, rate, timed
 from recsys.config import Config
-from recsys.data.reading import read_dataset
+from recsys.data.ingest.read import read_dataset
+from recsys.data.periods import prepare
 from recsys.data.split import TRAIN
 from recsys.models.framework import tf, tf_keras
-from recsys.pipelines.fitting import STEPS_PER_EXECUTION
-from recsys.pipelines.job import Job
-from recsys.pipelines.prepare import prepare
-from recsys.pipelines.workshop import Workshop
+from recsys.pipelines.training.fit import STEPS_PER_EXECUTION
+from recsys.pipelines.training.job import Job
+from recsys.pipelines.training.trainer import Workshop
 
 Round = Callable[[int], Timing]
 """Times that many steps."""

@@ -2,16 +2,20 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-Rows = NDArray[np.int32]
-Longs = NDArray[np.int64]
-Floats = NDArray[np.float32]
-Flags = NDArray[np.bool_]
-Positions = NDArray[np.integer[Any]]
+from recsys.data.arrays import (
+    BoolArray,
+    FloatArray,
+    Indices,
+    IntArray,
+    LongArray,
+    offsets_of,
+    pair_keys,
+    run_starts,
+)
 
 NO_TIME = np.iinfo(np.int64).min
 """The time of a fresh event that came without one."""
@@ -24,13 +28,15 @@ class Histories:
     Times are microseconds since 1970, and all zero in a log without times.
     """
 
-    offsets: Longs
-    item: Rows
-    time: Longs
-    weight: Floats
+    offsets: LongArray
+    item: IntArray
+    time: LongArray
+    weight: FloatArray
 
     @classmethod
-    def pack(cls, users: int, owner: Positions, item: Rows, time: Longs, weight: Floats) -> Self:
+    def pack(
+        cls, users: int, owner: Indices, item: IntArray, time: LongArray, weight: FloatArray
+    ) -> Self:
         """Pack events that are already sorted by `owner`."""
         return cls(offsets_of(np.bincount(owner, minlength=users)), item, time, weight)
 
@@ -43,22 +49,22 @@ class Histories:
         return len(self.offsets) - 1
 
     @cached_property
-    def lengths(self) -> Longs:
+    def lengths(self) -> LongArray:
         return np.diff(self.offsets)
 
     @cached_property
-    def owner(self) -> Rows:
+    def owner(self) -> IntArray:
         """The user of each event."""
         return np.repeat(np.arange(len(self), dtype=np.int32), self.lengths)
 
-    def keys(self) -> Longs:
+    def keys(self) -> LongArray:
         return pair_keys(self.owner, self.item)
 
-    def later_events(self) -> Rows:
+    def later_events(self) -> IntArray:
         """For each event, how many its user has after it."""
         return (self.offsets[1:][self.owner] - 1 - np.arange(len(self.item))).astype(np.int32)
 
-    def take(self, users: Positions, limit: int | None = None) -> Self:
+    def take(self, users: Indices, limit: int | None = None) -> Self:
         """These users, each with at most the latest `limit` events."""
         lengths = self.lengths[users] if limit is None else np.minimum(self.lengths[users], limit)
         offsets = offsets_of(lengths)
@@ -70,12 +76,12 @@ class Histories:
             return self
         return self.take(np.arange(len(self)), limit)
 
-    def select(self, events: Flags | Positions) -> Self:
+    def select(self, events: BoolArray | Indices) -> Self:
         """The same users with only these events, which must stay grouped by user."""
         columns = self.item[events], self.time[events], self.weight[events]
         return self.pack(len(self), self.owner[events], *columns)
 
-    def last_of_each_item(self) -> Flags:
+    def last_of_each_item(self) -> BoolArray:
         """Whether an event is its user's latest with that item."""
         keys = self.keys()
         order = np.argsort(keys, kind="stable")
@@ -117,33 +123,9 @@ class Histories:
         time = np.concatenate([self.time, fresh._dated(end)])[order]
         return self.pack(len(self), owner[order], item, time, weight).in_time_order()
 
-    def _dated(self, end: int) -> Longs:
+    def _dated(self, end: int) -> LongArray:
         """Events without a time come after all others, in the order given."""
         now = np.full(len(self), end, np.int64)
         np.maximum.at(now, self.owner, self.time)
         after = now[self.owner] + self.lengths[self.owner] - self.later_events()
         return np.where(self.time == NO_TIME, after, self.time)
-
-
-def offsets_of(lengths: Positions) -> Longs:
-    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
-
-
-def pair_keys(users: Positions, items: Positions) -> Longs:
-    """One sortable number for a user and an item."""
-    return (users.astype(np.int64) << 32) + items
-
-
-def run_starts(values: NDArray[Any]) -> Flags:
-    """Whether each value differs from the one before it."""
-    starts = np.ones(len(values), bool)
-    starts[1:] = values[1:] != values[:-1]
-    return starts
-
-
-def find(sorted_keys: Longs, keys: Longs) -> tuple[Positions, Flags]:
-    """Where each key is, and whether it is there at all."""
-    if not len(sorted_keys):
-        return np.zeros(keys.shape, np.int64), np.zeros(keys.shape, bool)
-    places = np.minimum(np.searchsorted(sorted_keys, keys), len(sorted_keys) - 1)
-    return places, sorted_keys[places] == keys

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recsys.config.training import SplitConfig
-from recsys.data.histories import Histories, Longs, run_starts
+from recsys.data.arrays import LongArray, run_starts
+from recsys.data.histories import Histories
 from recsys.errors import InputError
 
 TRAIN = 0
@@ -123,7 +124,7 @@ def _last_baskets(
     Returns each event's period, and the last period.
     """
     starts = run_starts(log.owner) | (run_starts(log.time) if timed else True)
-    basket: Longs = np.cumsum(starts)
+    basket: LongArray = np.cumsum(starts)
     later = basket[log.offsets[1:][log.owner] - 1] - basket
     baskets = np.bincount(log.owner[starts], minlength=len(log))
     draw = np.random.default_rng(seed).random((2, len(log)))
@@ -140,7 +141,7 @@ def _last_baskets(
     return period.astype(np.int8), held + added
 
 
-def _added_windows(spare: Longs) -> int:
+def _added_windows(spare: LongArray) -> int:
     """Few users teach a ranker little, so they give more baskets while most have some to spare."""
     added, users = 0, len(spare)
     while added + 1 < MOST_WINDOWS and users < WANTED_USERS:

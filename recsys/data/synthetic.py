@@ -141,8 +141,8 @@ class _Stock:
     def table(self) -> pa.Table:
         rng, count = self.rng, self.count
         makers = int(np.clip(count // 200, 2, len(BRANDS) // len(DEPARTMENTS)))
-        maker = self.category // SHELVES + len(DEPARTMENTS) * self._band(makers)
-        brand = pa.array(BRANDS).take(maker)
+        pipeline = self.category // SHELVES + len(DEPARTMENTS) * self._band(makers)
+        brand = pa.array(BRANDS).take(pipeline)
         category = pa.array(NAMES).take(self.category)
         variant = pc.if_else(
             LASTS[self.category] > 0,

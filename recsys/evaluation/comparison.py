@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from recsys.data.histories import find
-from recsys.evaluation.answers import Answers, Holdout
+from recsys.data.arrays import find
+from recsys.evaluation.ground_truth import GroundTruth, Holdout
 from recsys.evaluation.metrics import NDCG, K, accuracy, coverage, novelty
 from recsys.evaluation.scoring import Scored
 from recsys.evaluation.uncertainty import intervals, verdict
-from recsys.serving.catalogue import Catalogue
+from recsys.serving.engine.catalogue import Catalogue
 
 HISTORY_BANDS = {
     "no events": (0, 0),
@@ -75,7 +75,7 @@ def _slices(scored: Scored, holdout: Holdout, users_of_item: np.ndarray) -> dict
     return {name: list(_rows(scored, holdout.answers, part)) for name, part in parts.items()}
 
 
-def _rows(scored: Scored, answers: Answers, parts: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def _rows(scored: Scored, answers: GroundTruth, parts: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """NDCG with only a part of the answers as relevant, over the users who have any of those."""
     for label, entries in parts.items():
         if entries.any():

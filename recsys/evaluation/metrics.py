@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from recsys.data.histories import Floats, Rows
-from recsys.evaluation.answers import Answers
+from recsys.data.arrays import FloatArray, IntArray
+from recsys.evaluation.ground_truth import GroundTruth
 
 K = 10
 NDCG, RECALL = f"ndcg@{K}", f"recall@{K}"
 
 
-def accuracy(lists: Rows, answers: Answers, k: int = K) -> dict[str, np.ndarray]:
+def accuracy(lists: IntArray, answers: GroundTruth, k: int = K) -> dict[str, np.ndarray]:
     """NDCG, recall, hit rate and MRR of `lists` `[users, k]`, as trec_eval defines them."""
     gains = answers.gains(lists[:, :k])
     hits = gains > 0
@@ -22,7 +22,7 @@ def accuracy(lists: Rows, answers: Answers, k: int = K) -> dict[str, np.ndarray]
     }
 
 
-def top(rows: Rows, scores: Floats, ties: np.ndarray, k: int = K) -> Rows:
+def top(rows: IntArray, scores: FloatArray, ties: np.ndarray, k: int = K) -> IntArray:
     """The `k` best candidates of each user. Of equal scores, the lowest in `ties` comes first.
 
     >>> top(np.array([[7, 8, -1]]), np.array([[1.0, 1.0, 9.0]]), np.array([[1, 0, 0]]), 3)
@@ -37,12 +37,12 @@ def top(rows: Rows, scores: Floats, ties: np.ndarray, k: int = K) -> Rows:
     return np.pad(lists, [(0, 0), (0, k - lists.shape[1])], constant_values=-1)
 
 
-def coverage(lists: Rows, items: int) -> float:
+def coverage(lists: IntArray, items: int) -> float:
     """The share of the catalogue that is in somebody's list."""
     return len(np.unique(lists[lists >= 0])) / items
 
 
-def novelty(lists: Rows, users_of_item: np.ndarray) -> np.ndarray:
+def novelty(lists: IntArray, users_of_item: np.ndarray) -> np.ndarray:
     """For each list, the mean surprise of its items in bits: `-log2` of their share of choices."""
     surprise = -np.log2((users_of_item + 1) / (users_of_item + 1).sum())
     real = lists >= 0

@@ -7,12 +7,12 @@ from typing import Self
 
 import numpy as np
 
-from recsys.data.histories import Flags, Positions, Rows
-from recsys.evaluation.answers import Holdout
+from recsys.data.arrays import BoolArray, Indices, IntArray
+from recsys.evaluation.ground_truth import Holdout
 from recsys.evaluation.metrics import K, top
-from recsys.serving.lists import ListMaker
-from recsys.serving.manifest import Behaviour
-from recsys.serving.model import RULES, Ranked
+from recsys.serving.bundle.manifest import ServingConfig
+from recsys.serving.bundle.model import RULES, Ranked
+from recsys.serving.engine.pipeline import RecommendationPipeline
 
 USERS_AT_ONCE = 512
 THREADS = 2
@@ -20,11 +20,11 @@ THREADS = 2
 
 
 @dataclass(frozen=True)
-class Contests:
+class RankingExamples:
     """The candidates of the users for whom at least one is relevant: what a ranker learns from."""
 
     users: np.ndarray
-    rows: Rows
+    rows: IntArray
     features: np.ndarray
     """`[users, candidates, features]`, as float16 to halve the memory."""
     rules: np.ndarray
@@ -47,7 +47,7 @@ class Contests:
     def __len__(self) -> int:
         return len(self.users)
 
-    def take(self, which: Flags | Positions) -> Self:
+    def take(self, which: BoolArray | Indices) -> Self:
         return type(self)(*(getattr(self, field.name)[which] for field in fields(self)))
 
 
@@ -55,19 +55,19 @@ class Contests:
 class Scored:
     """Each system's list for each user of a holdout."""
 
-    lists: dict[str, Rows]
+    lists: dict[str, IntArray]
     candidate_recall: np.ndarray
-    contests: Contests
+    contests: RankingExamples
 
 
-def baselines_of(behaviour: Behaviour) -> list[str]:
+def baselines_of(behaviour: ServingConfig) -> list[str]:
     """The simple rules that apply to this log."""
     applies = {"trending": behaviour.end is not None, "buy_again": behaviour.repeats}
     return [rule for rule in RULES[1:] if applies.get(rule, True)]
 
 
 def score(
-    maker: ListMaker,
+    pipeline: RecommendationPipeline,
     holdout: Holdout,
     advance: Callable[[int], None] = lambda users: None,
     keep_contests: bool = False,
@@ -76,14 +76,14 @@ def score(
 
     A tie puts a relevant item last in a model's list. A baseline's ties go by row.
     """
-    systems = ["final", "retrieval", *baselines_of(maker.catalogue.model.behaviour)]
+    systems = ["final", "retrieval", *baselines_of(pipeline.catalogue.model.behaviour)]
     lists = {system: np.empty((len(holdout), K), np.int32) for system in systems}
     recall, contests = np.empty(len(holdout)), []
 
-    def score_some(start: int) -> tuple[int, Contests]:
+    def score_some(start: int) -> tuple[int, RankingExamples]:
         users = np.arange(start, min(start + USERS_AT_ONCE, len(holdout)))
         part = holdout.take(users)
-        ranked = maker.candidates(part.queries)
+        ranked = pipeline.candidates(part.queries)
         gains = part.answers.gains(ranked.rows)
         for system in systems:
             scores = ranked.scores if system == "final" else ranked.rules[..., RULES.index(system)]
@@ -100,9 +100,13 @@ def score(
             advance(users)
     finally:
         pool.shutdown(cancel_futures=True)
-    return Scored(lists, recall, Contests.joined(contests))
+    return Scored(lists, recall, RankingExamples.joined(contests))
 
 
-def _contests(users: Positions, ranked: Ranked, gains: np.ndarray, kept: Flags) -> Contests:
+def _contests(
+    users: Indices, ranked: Ranked, gains: np.ndarray, kept: BoolArray
+) -> RankingExamples:
     features = ranked.features[kept].astype(np.float16)
-    return Contests(users[kept], ranked.rows[kept], features, ranked.rules[kept], gains[kept])
+    return RankingExamples(
+        users[kept], ranked.rows[kept], features, ranked.rules[kept], gains[kept]
+    )

@@ -80,7 +80,7 @@ class SparseOptimizer(tf_keras.optimizers.Optimizer):
         return {"learning_rate": self._serialize_hyperparameter(self._learning_rate)}
 
 
-class FallingRate(tf_keras.optimizers.schedules.LearningRateSchedule):
+class LearningRateDecay(tf_keras.optimizers.schedules.LearningRateSchedule):
     """Halves after `halved_after` steps and, if `last_step` is set, also falls to zero by then."""
 
     def __init__(self, first: float, halved_after: int) -> None:

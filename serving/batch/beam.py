@@ -15,7 +15,7 @@ from recsys.serving.batch.local import Advance, LocalRunner
 from recsys.serving.batch.parts import Parts
 from recsys.serving.batch.plan import Order, Plan
 from recsys.serving.batch.processes import ProcessRunner
-from recsys.serving.inputs import Sources
+from recsys.serving.engine.inputs import InputPaths
 
 ON_THIS_MACHINE = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
 # Beam's own DirectRunner would download a program, so that name also stands for the FnApiRunner.
@@ -77,7 +77,7 @@ class BeamRunner:
         """Workers have another working folder, and a store may move on while they start."""
         order = self.plan.order
         events, items = _absolute(order.sources.events), _absolute(order.sources.items)
-        sources = Sources(self.plan.inputs.folder.absolute(), events, items)
+        sources = InputPaths(self.plan.inputs.folder.absolute(), events, items)
         return replace(order, sources=sources, id_file=_absolute(order.id_file))
 
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from recsys.data.spreadsheet import defuse_formulas
+from recsys.data.ingest.spreadsheet import defuse_formulas
 from recsys.serving.jsontext import concatenated, encoded, joined
 
 

@@ -11,10 +11,10 @@ import pyarrow as pa
 
 from recsys.serving.batch.parts import Parts
 from recsys.serving.batch.plan import Plan
-from recsys.serving.batch.tally import Tally
+from recsys.serving.batch.stats import Tally
 
 if TYPE_CHECKING:
-    from recsys.serving.service import Service
+    from recsys.serving.engine.service import Service
 
 T = TypeVar("T")
 Advance = Callable[[int], None]
@@ -33,14 +33,14 @@ class LocalRunner:
 
     @cached_property
     def service(self) -> "Service":
-        from recsys.serving.bundle import open_bundle
-        from recsys.serving.service import Service, catalogue_of, fresh_of
+        from recsys.serving.bundle.load import open_bundle
+        from recsys.serving.engine.service import Service, catalogue_of, fresh_of
 
         inputs = self.plan.inputs
         bundle = open_bundle(inputs.folder, inputs.manifest)
         # Users come in order of id, so no history is needed twice.
         bundle.users.cache_bytes = 0
-        catalogue = catalogue_of(bundle, inputs.today)
+        catalogue = catalogue_of(bundle, inputs.current_items)
         fresh = None if inputs.events is None else fresh_of(catalogue, inputs.events)
         return Service(bundle, catalogue, self.plan.order.rules, fresh)
 

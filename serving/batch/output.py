@@ -16,9 +16,9 @@ from recsys.serving.batch.formats import WRITERS
 from recsys.serving.batch.local import Advance, LocalRunner
 from recsys.serving.batch.parts import Parts
 from recsys.serving.batch.plan import Order, Plan
-from recsys.serving.batch.tally import Tally
-from recsys.serving.files import replacing, sweep, writing_to
-from recsys.serving.locate import locate
+from recsys.serving.batch.stats import Tally
+from recsys.serving.registry.locate import locate
+from recsys.storage import replacing, sweep, writing_to
 
 
 class Runner(Protocol):

@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 
 from recsys.errors import InputError, RecsysError
 from recsys.serving.batch.formats import write_parquet
-from recsys.serving.batch.tally import Tally
-from recsys.serving.files import replacing, sole_writer, sweep, sync, writing_to
+from recsys.serving.batch.stats import Tally
+from recsys.storage import replacing, sole_writer, sweep, sync, writing_to
 
 FORMAT = 1
 SUCCESS = "_SUCCESS"

@@ -11,14 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from recsys.data.cells.text import listing
 from recsys.data.dataset import Attributes
-from recsys.data.reading import normalize_ids, read_ids
-from recsys.data.summary import digest, fingerprint
+from recsys.data.ingest.parse.text import listing
+from recsys.data.ingest.read import normalize_ids, read_ids
+from recsys.data.ingest.summary import digest, fingerprint
 from recsys.errors import InputError
-from recsys.serving.inputs import Inputs, Sources
-from recsys.serving.manifest import USERS
-from recsys.serving.rules import Rules, check_count
+from recsys.serving.bundle.manifest import USERS
+from recsys.serving.engine.inputs import InputPaths, Inputs
+from recsys.serving.engine.rules import Rules, check_count
 
 PART_LISTS, PART_ROWS = 4096, 400_000
 """Unless told otherwise, a part has at most this many lists, and about this many rows."""
@@ -30,7 +30,7 @@ SORTED_FROM = 10_000
 class Order:
     """The options of `recommend` or `similar`. Small enough to send to another machine."""
 
-    sources: Sources
+    sources: InputPaths
     role: Literal["user", "item"] = "user"
     """Who gets lists: users get recommendations, items get similar items."""
     k: int = 10
@@ -89,7 +89,7 @@ class Plan:
             "ids": named,
             "-k": order.k,
             "--events": None if inputs.events is None else digest(inputs.events),
-            "--items": None if inputs.today is None else _hash(inputs.today),
+            "--items": None if inputs.current_items is None else _hash(inputs.current_items),
             "--exclude": sorted(self.exclude),
             "--part-size": self.part_size,
         } | {f"--{name.replace('_', '-')}": value for name, value in rules.items()}

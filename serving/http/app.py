@@ -9,24 +9,24 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
-from recsys.serving.http import messages
-from recsys.serving.http.door import Door
-from recsys.serving.http.edition import Answer
-from recsys.serving.http.live import Live
-from recsys.serving.http.messages import Health, RecommendRequest, SimilarRequest
+from recsys.serving.http import schemas
+from recsys.serving.http.admission import Door
 from recsys.serving.http.metrics import Measuring, Metrics
+from recsys.serving.http.reloader import Live
+from recsys.serving.http.schemas import Health, RecommendRequest, SimilarRequest
+from recsys.serving.http.snapshot import Answer
 
 _SCHEMAS = "#/components/schemas/{model}"
 _REFUSALS = {
     401: "The server has a key, and the request does not.",
     408: "The body came too slowly.",
-    413: f"The body is over {messages.MAX_BODY_BYTES:,} bytes.",
+    413: f"The body is over {schemas.MAX_BODY_BYTES:,} bytes.",
     422: "The body is not as described, is past a limit, or names an unknown filter.",
     503: "The server is overloaded.",
 }
 _METRICS: dict[int | str, dict[str, Any]] = {
     200: {"content": {"text/plain": {"schema": {"type": "string"}}}},
-    401: {"model": messages.Problem, "description": _REFUSALS[401]},
+    401: {"model": schemas.Problem, "description": _REFUSALS[401]},
 }
 
 
@@ -46,12 +46,12 @@ def create_app(live: Live, key: str | None, max_pending: int) -> FastAPI:
         figures.count(answer)
         return Response(answer.body, media_type="application/json")
 
-    @app.post("/v1/recommend", **_described(RecommendRequest, messages.RecommendAnswer))
+    @app.post("/v1/recommend", **_described(RecommendRequest, schemas.RecommendAnswer))
     async def recommend(request: Request) -> Response:
         """A list for each user."""
         return sent(await door.answer(request, RecommendRequest, live.edition.recommend))
 
-    @app.post("/v1/similar", **_described(SimilarRequest, messages.SimilarAnswer))
+    @app.post("/v1/similar", **_described(SimilarRequest, schemas.SimilarAnswer))
     async def similar(request: Request) -> Response:
         """Related items for each item."""
         return sent(await door.answer(request, SimilarRequest, live.edition.similar))
@@ -77,7 +77,7 @@ def _described(request: type[BaseModel], answer: type[BaseModel]) -> dict[str, A
     return {
         "response_model": answer,
         "responses": {
-            code: {"model": messages.Problem, "description": text}
+            code: {"model": schemas.Problem, "description": text}
             for code, text in _REFUSALS.items()
         },
         "openapi_extra": {"requestBody": {"required": True, "content": content}},

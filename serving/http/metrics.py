@@ -12,8 +12,8 @@ from prometheus_client import (
 )
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from recsys.serving.http.edition import Answer
-from recsys.serving.http.live import Live
+from recsys.serving.http.reloader import Live
+from recsys.serving.http.snapshot import Answer
 
 ROUTES = ("/v1/recommend", "/v1/similar", "/healthz", "/metrics")
 """Any other path counts as `other`, so that no client can add labels."""

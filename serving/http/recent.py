@@ -8,15 +8,16 @@ from itertools import compress
 import numpy as np
 import pyarrow as pa
 
-from recsys.data.cells.times import OpenDateOrder, parse_times
-from recsys.data.histories import NO_TIME, Flags, Floats, Histories, Longs
-from recsys.data.reading import event_is_kept, event_weight, normalize_ids
-from recsys.data.sources.typed import cell_text
+from recsys.data.arrays import BoolArray, FloatArray, LongArray
+from recsys.data.histories import NO_TIME, Histories
+from recsys.data.ingest.formats.arrow import cell_text
+from recsys.data.ingest.parse.times import OpenDateOrder, parse_times
+from recsys.data.ingest.read import event_is_kept, event_weight, normalize_ids
 from recsys.errors import InputError
 from recsys.schema import Schema
-from recsys.serving.catalogue import Catalogue
-from recsys.serving.http.messages import Event, User
-from recsys.serving.inputs import UNKNOWN_ITEM
+from recsys.serving.engine.catalogue import Catalogue
+from recsys.serving.engine.inputs import UNKNOWN_ITEM
+from recsys.serving.http.schemas import Event, User
 
 
 def as_text(ids: Sequence[str | int]) -> pa.Array:
@@ -53,7 +54,7 @@ def recent_histories(
     return Histories.pack(len(users), owners, rows, times, weights).select(kept), +ignored
 
 
-def _times(events: Sequence[Event], schema: Schema) -> tuple[Longs, Flags]:
+def _times(events: Sequence[Event], schema: Schema) -> tuple[LongArray, BoolArray]:
     """Each event's time, and whether it had one that cannot be read."""
     times = np.full(len(events), NO_TIME)
     given = np.array([schema.timed and event.time not in (None, "") for event in events])
@@ -66,7 +67,7 @@ def _times(events: Sequence[Event], schema: Schema) -> tuple[Longs, Flags]:
     return times, given & (times == NO_TIME)
 
 
-def _weights(events: Sequence[Event], schema: Schema) -> Floats:
+def _weights(events: Sequence[Event], schema: Schema) -> FloatArray:
     """NaN for what a file's reader leaves out, such as a cancellation."""
 
     @cache

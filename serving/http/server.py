@@ -8,7 +8,7 @@ import uvicorn
 
 from recsys.serving.http.address import unavailable
 from recsys.serving.http.app import create_app
-from recsys.serving.http.live import Live
+from recsys.serving.http.reloader import Live
 
 MAX_CONNECTIONS = 1000
 KEEP_ALIVE = 75

@@ -6,15 +6,15 @@ from contextlib import suppress
 from pathlib import Path
 
 from recsys.errors import InputError
-from recsys.serving.inputs import Sources
-from recsys.serving.locate import locate
-from recsys.serving.manifest import MANIFEST
+from recsys.serving.bundle.manifest import MANIFEST
+from recsys.serving.engine.inputs import InputPaths
+from recsys.serving.registry.locate import locate
 
 Marks = dict[str, object]
 """For `model`, `events` and `items`, something that differs after a change."""
 
 
-def marks_of(sources: Sources) -> Marks:
+def marks_of(sources: InputPaths) -> Marks:
     marks: Marks = {"model": None, "events": _files(sources.events), "items": _files(sources.items)}
     with suppress(InputError, OSError):
         marks["model"] = _mark(locate(sources.run) / MANIFEST)

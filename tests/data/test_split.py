@@ -4,10 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recsys.config.training import SplitConfig
-from recsys.data.histories import NO_TIME, Histories, run_starts
+from recsys.data.arrays import run_starts
+from recsys.data.histories import NO_TIME, Histories
+from recsys.data.periods import people_repeat
 from recsys.data.split import DAY, TRAIN, split_log
-from recsys.data.statistics import ITEM_COUNTS, count, people_repeat
 from recsys.errors import InputError
+from recsys.models.candidates.popularity import ITEM_COUNTS, count
 from tests.logs import histories
 
 EVENTS = st.tuples(st.integers(0, 5), st.integers(0, 60).map(lambda day: day * DAY), st.just(1))

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from recsys.data.reading import read_dataset
+from recsys.data.ingest.read import read_dataset
 from recsys.data.synthetic import generate_shop
 from recsys.errors import InputError
 

@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recsys.evaluation.answers import Answers
-from recsys.evaluation.choice import Jury, choose
+from recsys.evaluation.ground_truth import GroundTruth
 from recsys.evaluation.metrics import accuracy, coverage, top
-from recsys.evaluation.scoring import Contests
+from recsys.evaluation.scoring import RankingExamples
+from recsys.evaluation.selection import ValidationSet, choose
 from recsys.evaluation.uncertainty import intervals, verdict
-from recsys.serving.model import RULES
+from recsys.serving.bundle.model import RULES
 from tests.logs import histories
 
 ORACLES = {
@@ -27,7 +27,7 @@ USERS = st.tuples(
 
 def answers_of(grades):
     later = histories([[(item, 0, grade) for item, grade in user.items()] for user in grades])
-    return Answers.of(later, histories([[] for _ in grades]), repeats=True)
+    return GroundTruth.of(later, histories([[] for _ in grades]), repeats=True)
 
 
 @given(st.lists(USERS, min_size=1, max_size=5))
@@ -55,7 +55,7 @@ def test_a_collapsed_model_gets_nothing_from_its_ties():
 @pytest.mark.parametrize(("repeats", "expected"), [(True, {1: 4, 4: 1}), (False, {1: 4})])
 def test_only_successes_that_stand_are_answers(repeats, expected):
     later = histories([[(1, 0, 1), (1, 1, 4), (2, 2, 4), (2, 3, -1), (3, 4, 0), (4, 5, 1)]])
-    relevant = Answers.of(later, histories([[(4, 0, 1)]]), repeats).relevant
+    relevant = GroundTruth.of(later, histories([[(4, 0, 1)]]), repeats).relevant
 
     assert dict(zip(relevant.item, relevant.weight, strict=True)) == expected
 
@@ -93,7 +93,7 @@ def test_a_ranker_that_does_not_beat_a_rule_is_not_served_alone(ranker_skill, se
     gains = answers.gains(rows)
     rules = rng.normal(size=(users, 40, len(RULES)))
     rules[..., RULES.index("trending")] += gains
-    jury = Jury(Contests(np.arange(users), rows, rules, rules, gains), answers)
+    jury = ValidationSet(RankingExamples(np.arange(users), rows, rules, rules, gains), answers)
     scores = rng.normal(size=rows.shape) + ranker_skill * gains
 
     choice = choose(jury, scores, ["popular", "trending"])

@@ -9,8 +9,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from recsys.pipelines import cli
-from recsys.serving import manifest as manifests
+from recsys.pipelines.cli import app as cli
+from recsys.serving.bundle import manifest as manifests
 
 
 def recsys(*arguments, terminal=False):

@@ -1,8 +1,8 @@
 import pytest
 
 import recsys
-from recsys.serving.manifest import read_manifest
-from recsys.serving.model import Model
+from recsys.serving.bundle.manifest import read_manifest
+from recsys.serving.bundle.model import Model
 
 _models = {}
 

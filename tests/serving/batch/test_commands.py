@@ -177,7 +177,7 @@ def test_mistakes_are_found_before_the_model_loads(
     options, message, shop_run, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("recsys.serving.bundle.open_bundle", pytest.fail)
+    monkeypatch.setattr("recsys.serving.bundle.load.open_bundle", pytest.fail)
     (tmp_path / "folder.csv").mkdir()
     (tmp_path / "plain").write_text("mine")
     (tmp_path / "ids.csv").write_text("u001\n")

@@ -16,10 +16,10 @@ from recsys.errors import RecsysError
 from recsys.serving.batch import output
 from recsys.serving.batch.local import LocalRunner
 from recsys.serving.batch.plan import Order, Plan
-from recsys.serving.files import sole_writer
-from recsys.serving.inputs import Sources
-from recsys.serving.manifest import USERS
-from recsys.serving.rules import Rules
+from recsys.serving.bundle.manifest import USERS
+from recsys.serving.engine.inputs import InputPaths
+from recsys.serving.engine.rules import Rules
+from recsys.storage import sole_writer
 from tests import cli
 from tests.serving.jobs import assert_same_lists, copy_of, recsys, succeeds
 
@@ -202,7 +202,7 @@ def test_many_users_take_no_more_memory_and_each_comes_once(shop_run, tmp_path):
             pq.write_table(table.set_column(0, "user_id", ids), folder / USERS, row_group_size=3000)
 
         bundle, out = copy_of(shop_run, tmp_path / str(users), multiply), tmp_path / "out.parquet"
-        sources = Sources(bundle, events=str(tmp_path / "events.csv"))
+        sources = InputPaths(bundle, events=str(tmp_path / "events.csv"))
         order = Order(sources, k=5, rules=Rules(stage="retrieval"), part_size=2048)
         base, held = pa.total_allocated_bytes(), []
         runner = LocalRunner(Plan(order), threads=2)

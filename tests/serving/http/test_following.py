@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from recsys.serving.manifest import read_manifest
+from recsys.serving.bundle.manifest import read_manifest
 from tests.serving.http.servers import ask, metric, serving, wait_for
 from tests.serving.jobs import copy_of, succeeds
 

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 import recsys
-from recsys.serving.http import messages
+from recsys.serving.http import schemas as messages
 from tests.serving.http.servers import as_table, ask, metric, serving, wait_for
 from tests.serving.jobs import assert_same_lists, lists_of
 

@@ -1,0 +1,1 @@
+"""Reads a Keras model: its layers, weights and graph."""

@@ -1,0 +1,132 @@
+"""An event-file writer that needs no TensorFlow, keeps no file open and never raises."""
+
+import os
+import struct
+import threading
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import google_crc32c
+from tensorboard.compat.proto import event_pb2
+
+from recsys.callbacks.notices import Notices, describe
+from recsys.callbacks.writing import files, summaries
+from recsys.callbacks.writing.summaries import escape_markdown
+
+__all__ = ["EventWriter", "escape_markdown"]
+
+_LARGEST_BACKLOG = 4 * 2**20
+_SECONDS_BETWEEN_UPLOADS = 30
+
+# A running TensorBoard follows only the newest file of a folder, so a process's writers share
+# one. Maps (process, folder) to the file and the length at which we left it.
+_current: dict[tuple[int, str], tuple[str, int]] = {}
+_lock = threading.Lock()
+
+
+class EventWriter:
+    """Writes to one run folder. Each call is on disk when it returns; there is nothing to close.
+
+    A fault is told once through `notices`. What could not be written is held back, up to a few
+    megabytes, and goes out with the next call that succeeds.
+    """
+
+    def __init__(self, folder: files.Location, notices: Notices | None = None) -> None:
+        self.folder = files.absolute(folder)
+        self.notices = notices or Notices()
+        self._backlog = b""
+        self._lasting = b""
+        self._path: str | None = None
+        self._last_flush = float("-inf")
+
+    def scalars(self, values: Mapping[str, float], step: int) -> None:
+        """Write one point for each tag."""
+        points = []
+        for tag, number in values.items():
+            with self.notices.shield(f"scalar {tag!r}"):
+                points.append(summaries.scalar(tag, number))
+        self.summary(summaries.summary(points), step)
+
+    def text(self, tag: str, markdown: str, step: int = 0, *, lasting: bool = False) -> None:
+        """Write Markdown. Pass anything that users typed through `escape_markdown` first."""
+        with self.notices.shield(f"text {tag!r}"):
+            self.summary(summaries.summary([summaries.text(tag, markdown)]), step, lasting=lasting)
+
+    def summary(
+        self, summary: Any, step: int = 0, *, lasting: bool = False, urgent: bool = True
+    ) -> None:
+        """Write a `Summary` proto, TensorFlow's or TensorBoard's.
+
+        Args:
+            lasting: Write it again if the folder is deleted.
+            urgent: If false, a remote folder may get it with a later call.
+        """
+        with self.notices.shield(f"a summary for {self.folder}"):
+            event = event_pb2.Event(wall_time=time.time(), step=int(step))
+            event.summary.MergeFromString(summary.SerializeToString())
+            self._add(event, lasting=lasting, urgent=urgent)
+
+    def graph(self, graph_def: bytes) -> None:
+        """Write a serialised `GraphDef`."""
+        self._add(event_pb2.Event(wall_time=time.time(), graph_def=graph_def), lasting=True)
+
+    def flush(self) -> None:
+        """Write what is held back, and see that the folder has an event file, as a run must."""
+        self._last_flush = time.monotonic()
+        try:
+            with _lock:
+                vanished = self._write()
+        except Exception as error:
+            if len(self._backlog) > _LARGEST_BACKLOG:
+                self._backlog = b""
+            reason = f"cannot be written. {describe(error)} Logging resumes as soon as it can."
+            self.notices.tell(self.folder, reason)
+        else:
+            if vanished:
+                reason = "were deleted or changed during the run. Logging goes on in a new file."
+                self.notices.tell(f"earlier events in {self.folder}", reason)
+
+    def _add(self, event: Any, *, lasting: bool, urgent: bool = True) -> None:
+        record = _record(event)
+        with _lock:
+            self._backlog += record
+            if lasting:
+                self._lasting += record
+        is_due = time.monotonic() - self._last_flush > _SECONDS_BETWEEN_UPLOADS
+        if urgent or is_due or not files.is_remote(self.folder):
+            self.flush()
+
+    def _write(self) -> bool:
+        """Append the backlog. Return whether the file that we last wrote to had to be given up."""
+        key = (os.getpid(), self.folder)
+        path, length = _current.get(key, ("", 0))
+        data = b""
+        if not path or files.size(path) != length:
+            files.make_folder(self.folder)
+            path, length = os.path.join(self.folder, _new_name()), 0
+            data = _record(event_pb2.Event(wall_time=time.time(), file_version="brain.Event:2"))
+        vanished = self._path not in (None, path)
+        data += (self._lasting if vanished else b"") + self._backlog
+        files.append(path, data)
+        _current[key] = (path, length + len(data))
+        self._path, self._backlog = path, b""
+        return vanished
+
+
+def _new_name() -> str:
+    """TensorBoard reads a folder's files in order of name, so the name sorts by time."""
+    seconds, nanoseconds = divmod(time.time_ns(), 10**9)
+    return f"events.out.tfevents.{seconds}.{nanoseconds:09d}.{os.getpid()}.v2"
+
+
+def _record(event: Any) -> bytes:
+    """Frame an event as a TFRecord: length and payload, each followed by its checksum."""
+    payload = event.SerializeToString()
+    length = struct.pack("<Q", len(payload))
+    return length + _checksum(length) + payload + _checksum(payload)
+
+
+def _checksum(data: bytes) -> bytes:
+    crc = google_crc32c.value(data)
+    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)

@@ -1,0 +1,5 @@
+"""The `recsys` command."""
+
+from recsys.pipelines.cli.app import main
+
+__all__ = ["main"]

@@ -1,0 +1,134 @@
+"""`recsys inspect`, `recsys train` and `recsys evaluate`."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from recsys.errors import InputError
+from recsys.pipelines.cli import result_view
+from recsys.pipelines.cli.commands.options import (
+    ConfigFile,
+    Events,
+    Items,
+    Json,
+    Settings,
+    Users,
+    Verbose,
+)
+from recsys.pipelines.reporting.data_facts import data_table
+from recsys.pipelines.reporting.terminal import TerminalProgress, console, print_layout
+from recsys.pipelines.reporting.wording import counted
+
+Out = Annotated[Path | None, typer.Option(metavar="RUN", help="The folder for the run.")]
+Check = Annotated[
+    bool, typer.Option("--check", help="Pass one batch through the models; train nothing.")
+]
+Debug = Annotated[
+    bool, typer.Option("--debug", help="Run eagerly, for breakpoints, and check numerics.")
+]
+Profile = Annotated[
+    bool, typer.Option("--profile", help="Record a timeline for TensorBoard's Profile tab.")
+]
+Resume = Annotated[bool, typer.Option("--resume", help="Go on with an interrupted run.")]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Replace the run in --out once the new one is complete.")
+]
+
+
+def inspect(
+    events: Events,
+    items: Items = None,
+    users: Users = None,
+    config: ConfigFile = None,
+    settings: Settings = None,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Show how the files are read, and which rows are left out."""
+    from recsys.config import load_config
+    from recsys.data.ingest.read import read_dataset
+
+    resolved, progress = load_config(config, settings or ()), TerminalProgress()
+    with progress.stage("Reading"):
+        summary = read_dataset(events, items, users, resolved).summary
+    if as_json:
+        _print_json(summary)
+    else:
+        print_layout(console(), data_table(summary))
+    for notice in summary["notices"]:
+        progress.notice(notice)
+
+
+def train(
+    events: Events,
+    items: Items = None,
+    users: Users = None,
+    out: Out = None,
+    config: ConfigFile = None,
+    settings: Settings = None,
+    resume: Resume = False,
+    overwrite: Overwrite = False,
+    check: Check = False,
+    debug: Debug = False,
+    profile: Profile = False,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Train retrieval and the ranker, judge them beside simple rules, and export."""
+    from recsys.config import load_config
+    from recsys.pipelines import train as training
+    from recsys.pipelines.training.job import Job
+
+    resolved = load_config(config, settings or ())
+    if out is None and not check:
+        raise InputError("The run needs a folder. Add --out, as in --out runs/first.")
+    job = Job(events, items, users, out or Path(), resolved, resume, overwrite, debug, profile)
+    progress = TerminalProgress(bars=not (debug or verbose))
+    if check:
+        _show_check(training.check(job, progress), as_json)
+        return
+    try:
+        run = training.train(job, progress)
+    except KeyboardInterrupt:
+        if job.out.is_dir():
+            progress.notice("To go on with this run, repeat the command with --resume.")
+        raise
+    if as_json:
+        _print_json(run.metrics)
+    elif run.metrics:
+        result_view.show_run(console(), run.metrics)
+        result_view.show_next(console(), run.directory)
+
+
+def evaluate(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run, a bundle or a store.")],
+    events: Events,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Score a trained run, beside simple rules, on events that came after it."""
+    from recsys.pipelines import evaluate as evaluation
+
+    progress = TerminalProgress(bars=not verbose)
+    result = evaluation.evaluate(run, events, progress)
+    for reason, count in result["rejected"].items():
+        progress.notice(f"Left out {counted(count, 'row')}: {reason}.")
+    for notice in result["notices"]:
+        progress.notice(notice)
+    if as_json:
+        _print_json(result)
+    else:
+        result_view.show_quality(console(), result)
+
+
+def _show_check(rows: list[dict[str, Any]], as_json: bool) -> None:
+    if as_json:
+        _print_json({"ok": True, "tensors": rows})
+    else:
+        result_view.show_check(console(), rows)
+
+
+def _print_json(content: dict[str, Any]) -> None:
+    print(json.dumps(content, indent=2, allow_nan=False))

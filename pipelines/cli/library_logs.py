@@ -1,0 +1,83 @@
+"""Keeps the libraries' logs off the command's standard error. The Python API never uses this."""
+
+import faulthandler
+import inspect
+import logging
+import os
+import signal
+import sys
+import warnings
+from contextlib import ExitStack
+
+from recsys.pipelines.cli import log_filter
+from recsys.pipelines.reporting.terminal import TerminalProgress
+
+SPEAKERS = ("recsys", "uvicorn")
+"""The loggers whose warnings are shown. Of the others, only errors are."""
+ALARMISTS = ("absl", "tensorflow")
+"""These also log as errors what they go on to handle."""
+NATIVE_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
+
+_undo = ExitStack()
+
+
+def hide_library_logs() -> None:
+    """For the rest of the process, since the libraries also log while Python shuts down."""
+    if NATIVE_LEVEL not in os.environ:
+        os.environ[NATIVE_LEVEL] = "3"
+        _undo.callback(os.environ.pop, NATIVE_LEVEL, None)
+    if os.name == "posix" and sys.stderr is not None:
+        _filter_descriptor()
+        faulthandler.enable(sys.stderr, all_threads=False)
+    # TensorFlow and absl add handlers of their own only if the root logger has none.
+    handler = _Handler()
+    logging.root.addHandler(handler)
+    _undo.callback(logging.root.removeHandler, handler)
+    _undo.callback(setattr, warnings, "showwarning", warnings.showwarning)
+    warnings.showwarning = _show_warning
+
+
+def show_library_logs() -> None:
+    _undo.close()
+
+
+def _filter_descriptor() -> None:
+    """C++ writes to descriptor 2, which now leads to the filter; Python writes past it."""
+    reading, writing = os.pipe()
+    try:
+        os.posix_spawn(
+            sys.executable,
+            [sys.executable, "-I", "-S", log_filter.__file__],
+            os.environ,
+            file_actions=[(os.POSIX_SPAWN_DUP2, reading, 0), (os.POSIX_SPAWN_DUP2, 2, 1)],
+            # It ends when its input does, and not on the signals meant for the command.
+            setsigmask=[signal.SIGINT, signal.SIGTERM],
+        )
+        sys.stderr = os.fdopen(os.dup(2), "w", 1, sys.stderr.encoding, "backslashreplace")
+        os.dup2(writing, 2)
+        _undo.callback(os.dup2, sys.stderr.fileno(), 2)
+    except OSError:
+        pass  # Noise is no reason to refuse the work.
+    finally:
+        os.close(reading)
+        os.close(writing)
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        source = record.name.partition(".")[0]
+        least = logging.CRITICAL if source in ALARMISTS else logging.ERROR
+        if source in SPEAKERS or record.levelno >= least:
+            try:
+                TerminalProgress().notice(self.format(record))
+            except Exception:
+                self.handleError(record)
+
+
+def _show_warning(message: Warning | str, *details: object, **named: object) -> None:
+    """Goes by who warned, since `stacklevel` can attribute our warning to a library."""
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__") in (__name__, "warnings", "_py_warnings"):
+        frame = frame.f_back
+    if frame and frame.f_globals.get("__name__", "").partition(".")[0] == "recsys":
+        TerminalProgress().notice(str(message))

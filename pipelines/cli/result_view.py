@@ -1,0 +1,139 @@
+"""What the terminal shows at the end of `train`, `train --check` and `evaluate`."""
+
+import shlex
+from itertools import groupby, zip_longest
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from recsys.pipelines.reporting import wording
+from recsys.pipelines.reporting.terminal import print_layout
+from recsys.pipelines.reporting.wording import MAIN_METRIC, METRICS, SYSTEMS, figure, printable
+
+Steps = dict[str, Path | list[str | Path]]
+VERDICT_STYLES = {"better": "bold green", "worse": "bold red", "unclear": "bold yellow"}
+
+
+def show_run(out: Console, metrics: dict[str, Any]) -> None:
+    show_quality(out, metrics)
+    if samples := [sample for sample in metrics["samples"] if sample["recommended"]]:
+        _show_sample(out, max(samples, key=lambda sample: len(sample["history"])))
+
+
+def show_quality(out: Console, result: dict[str, Any]) -> None:
+    """The systems side by side, the verdict, and what is served."""
+    if result["users"]:
+        users = wording.counted(result["users"], "user")
+        _heading(out, f"Quality of the top 10 for {users}, on {wording.judged_on(result)}")
+        print_layout(out, _quality_table(result, out.width))
+    verdict = Text(result["verdict_text"], VERDICT_STYLES[result["verdict"]])
+    facts = {"Verdict": verdict, "Served": Text(result["served"]["text"])}
+    if "index" in result:
+        facts["Index"] = Text(wording.index_text(result["index"]))
+    table = Table.grid(Column(style="bold", no_wrap=True), Column(), padding=(0, 2))
+    for label, text in facts.items():
+        table.add_row(label, text)
+    out.print()
+    print_layout(out, table)
+
+
+def _show_sample(out: Console, sample: dict[str, Any]) -> None:
+    _heading(out, f"A sample list, for user {printable(sample['user_id'][:60])}")
+    table = _table(
+        Column("Latest events", style="dim"), Column(justify="right"), Column("Recommended")
+    )
+    pairs = zip_longest(sample["history"][::-1], sample["recommended"])
+    for rank, (seen, item) in enumerate(pairs, 1):
+        table.add_row(_name(seen, out.width), str(rank) if item else "", _name(item, out.width))
+    print_layout(out, table)
+
+
+def show_next(out: Console, run: Path, more: Steps | None = None) -> None:
+    """The files to open and the commands to type next, by their labels."""
+    _heading(out, "Next")
+    steps: Steps = {
+        "Report": run / "report.html",
+        "Recommend": ["recommend", run, "--out", "lists.parquet"],
+        "Serve": ["serve", run],
+        "TensorBoard": ["board", run],
+    }
+    for label, step in (steps | (more or {})).items():
+        shown = printable(step) if isinstance(step, Path) else (command_line(*step), "cyan")
+        out.print(Text.assemble(f"{label:<13}", shown), soft_wrap=True)
+
+
+def show_check(out: Console, rows: list[dict[str, Any]]) -> None:
+    for model, group in groupby(rows, key=lambda row: row["model"]):
+        table = _table(
+            Column(model.capitalize()),
+            Column("Name", overflow="fold"),
+            Column("Shape"),
+            Column("Type"),
+        )
+        for row in group:
+            shape = ", ".join("any" if size is None else str(size) for size in row["shape"])
+            table.add_row(row["kind"], printable(row["name"]), f"[{shape}]", row["dtype"])
+        out.print()
+        print_layout(out, table)
+    out.print("\nOne batch passed through both models and through export. Nothing was trained.")
+
+
+def command_line(*words: str | Path) -> str:
+    """
+    >>> print(command_line("board", Path("my runs/a"), Path("-b")))
+    recsys board 'my runs/a' ./-b
+    """
+    return " ".join(["recsys", *map(_quoted, words)])
+
+
+def _quoted(word: str | Path) -> str:
+    text = f"./{word}" if isinstance(word, Path) and str(word).startswith("-") else str(word)
+    if printable(text) == text:
+        return shlex.quote(text)
+    # Bash and zsh read these escapes back, and the terminal does not act on them.
+    raw = text.encode(errors="surrogateescape")
+    plain = set(range(32, 127)) - set(b"'\\!")
+    return "$'" + "".join(chr(byte) if byte in plain else f"\\x{byte:02x}" for byte in raw) + "'"
+
+
+def _quality_table(result: dict[str, Any], width: int) -> Table:
+    others = list(METRICS)[1 : 6 if width >= 96 else 5 if width >= 80 else 2]
+    headers = [METRICS[MAIN_METRIC], "95% interval", *(METRICS[metric] for metric in others)]
+    table = _table(Column(no_wrap=True), *(Column(h, justify="right") for h in headers))
+    for name in wording.ordered_systems(result):
+        figures = result["systems"][name]
+        main = figures[MAIN_METRIC]
+        table.add_row(
+            SYSTEMS[name],
+            figure(main["value"]),
+            Text(f"{figure(main['low'])}-{figure(main['high'])}", "not bold dim"),
+            *(figure(figures[metric]["value"], metric) for metric in others),
+            style="bold cyan" if name == "final" else "cyan" if name == "retrieval" else "",
+        )
+    return table
+
+
+def _table(*columns: Column) -> Table:
+    return Table(
+        *columns,
+        box=box.SIMPLE_HEAD,
+        show_edge=False,
+        pad_edge=False,
+        padding=(0, 1, 0, 0),
+        border_style="dim",
+    )
+
+
+def _heading(out: Console, text: str) -> None:
+    out.print()
+    out.print(text, style="bold")
+
+
+def _name(item: dict[str, Any] | None, width: int) -> Text:
+    name = Text(wording.item_name(item) if item else "", no_wrap=True)
+    name.truncate(max(10, (width - 6) // 2), overflow="ellipsis")
+    return name

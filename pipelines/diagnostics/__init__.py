@@ -1,0 +1,1 @@
+"""`recsys doctor`, and the launcher of TensorBoard."""

@@ -1,0 +1,1 @@
+"""What people read: the report, and progress in the terminal."""

@@ -1,0 +1,1 @@
+"""The stages of `recsys train`, and the run's folder."""

@@ -1,0 +1,48 @@
+"""Where training runs, and which process writes the files."""
+
+import json
+import os
+from typing import Any
+
+from recsys.errors import InputError
+from recsys.pipelines.training.job import Job
+
+EXAMPLE = '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}'
+
+
+def is_chief(job: Job) -> bool:
+    """Whether this process writes the run. Needs no TensorFlow."""
+    if job.strategy is not None:
+        return bool(job.strategy.extended.should_checkpoint)
+    if job.config.train.strategy != "multi_worker":
+        return True
+    try:
+        described = json.loads(os.environ["TF_CONFIG"])
+        cluster, kind, index = described["cluster"], *map(described["task"].get, ("type", "index"))
+        cluster[kind][index]
+    except (KeyError, IndexError, TypeError, ValueError, AttributeError):
+        raise InputError(
+            "train.strategy is 'multi_worker', but TF_CONFIG does not name a cluster and this "
+            f"process's place in it. Set it on each worker, as in {EXAMPLE}."
+        ) from None
+    return bool(kind == "chief" or ("chief" not in cluster and kind == "worker" and index == 0))
+
+
+def strategy_of(job: Job) -> Any:
+    from recsys.models.framework import tf
+
+    if job.strategy is not None:
+        return job.strategy
+    wanted = job.config.train.strategy
+    if wanted == "multi_worker":
+        try:
+            return tf.distribute.MultiWorkerMirroredStrategy()
+        except RuntimeError as error:
+            raise InputError(
+                f"train.strategy 'multi_worker' cannot start: {error}. Create the "
+                "MultiWorkerMirroredStrategy before TensorFlow runs any op, and pass it in."
+            ) from None
+    gpus = tf.config.list_logical_devices("GPU")
+    if wanted == "mirrored" or len(gpus) > 1:
+        return tf.distribute.MirroredStrategy(gpus or tf.config.list_logical_devices("CPU"))
+    return tf.distribute.get_strategy()

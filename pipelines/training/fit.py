@@ -1,0 +1,232 @@
+"""Runs `fit` for either model, with early stopping, checkpoints, logging and progress."""
+
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from recsys.callbacks import NanWatch, SafeTensorBoard
+from recsys.callbacks.writing.events import EventWriter
+from recsys.errors import InputError, RecsysError
+from recsys.evaluation.metrics import NDCG, RECALL
+from recsys.models.base import MeanLossModel
+from recsys.models.framework import tf, tf_keras
+from recsys.pipelines.progress import Progress, Task
+from recsys.pipelines.training.checkpoints import Checkpoints
+from recsys.pipelines.training.job import Job
+
+STEPS_PER_EXECUTION = 32
+
+
+@dataclass(frozen=True)
+class Context:
+    """What every stage of a run shares."""
+
+    job: Job
+    progress: Progress
+    checkpoints: Checkpoints
+    logs: Path
+    is_chief: bool
+
+
+@dataclass(frozen=True)
+class Stopping:
+    """Stop once the score has gone `patience` epochs without gaining a `margin` of itself."""
+
+    validate: Callable[[], tuple[float, dict[str, float]]]
+    """Gives the score, and the figures to log."""
+    patience: int
+    margin: float
+    baselines: dict[str, dict[str, float]]
+
+
+@dataclass(frozen=True)
+class Fit:
+    """One call of `fit`."""
+
+    name: str
+    title: str
+    log_name: str
+    dataset: Callable[[int], Any]
+    """Makes the batches from a given epoch on."""
+    steps: int
+    examples: int
+    epochs: range
+    stopping: Stopping | None = None
+    profile: bool = False
+
+
+@dataclass
+class Record:
+    """How a fit went."""
+
+    curve: list[dict[str, float]] = field(default_factory=list)
+    scores: list[float] = field(default_factory=list)
+    done: bool = False
+
+    @property
+    def best(self) -> int:
+        """How many epochs the kept weights have had."""
+        return int(np.argmax(self.scores)) + 1 if self.scores else len(self.curve)
+
+    def has_stalled(self, stopping: Stopping) -> bool:
+        earlier, latest = self.scores[: -stopping.patience], self.scores[-stopping.patience :]
+        return bool(earlier) and max(latest) <= max(earlier) + stopping.margin * abs(max(earlier))
+
+
+def run_fit(model: MeanLossModel, fit: Fit, context: Context) -> Record:
+    """Go on from the last checkpoint, and leave the model with its best weights."""
+    with context.progress.stage(fit.title, len(fit.epochs) * fit.steps) as task:
+        keeper = _Keeper(model, fit, context, task)
+        record = keeper.record
+        if _from_chief(model, context, len(record.curve)) != len(record.curve):
+            raise InputError("The workers see different checkpoints. Put --out on a shared disk.")
+        if not record.done:
+            watch, first = NanWatch(), fit.epochs.start + len(record.curve)
+            with _numeric_checks(context.job.debug) as checks:
+                model.fit(
+                    fit.dataset(first),
+                    initial_epoch=first,
+                    epochs=fit.epochs.stop,
+                    steps_per_epoch=fit.steps,
+                    callbacks=[watch, keeper.watching(watch), *checks, *_others(fit, context)],
+                    verbose=0,
+                )
+            if watch.tripped:
+                raise RecsysError(f"{fit.title}: {watch.report} The last good checkpoint is kept.")
+            keeper.finish()
+        keeper.restore_best()
+    return record
+
+
+class _Keeper(tf_keras.callbacks.Callback):
+    """After each epoch: validates, adds the figures to the logs, and saves a checkpoint."""
+
+    def __init__(self, model: MeanLossModel, fit: Fit, context: Context, task: Task) -> None:
+        super().__init__()
+        self._supports_tf_logs = True
+        self._variables, self._fit, self._context, self._task = model.state, fit, context, task
+        self._best: list[np.ndarray] = []
+        self.record = Record()
+        if saved := context.checkpoints.load(fit.name):
+            self.record, arrays = Record(**saved[0]), saved[1]
+            places = range(len(self._variables))
+            self._best = [arrays.get(f"best{n}", arrays[f"last{n}"]) for n in places]
+            self._assign([arrays[f"last{n}"] for n in places])
+            task.advance(len(self.record.curve) * fit.steps)
+
+    def watching(self, watch: NanWatch) -> "_Keeper":
+        self._watch = watch
+        return self
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self._began, self._steps = time.perf_counter(), 0
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        self._task.advance(batch + 1 - self._steps)
+        self._steps, self._seconds = batch + 1, time.perf_counter() - self._began
+
+    def on_epoch_end(self, epoch: int, logs: dict[str, Any]) -> None:
+        if self._watch.tripped:
+            return
+        record, stopping = self.record, self._fit.stopping
+        logs["examples_per_second"] = self._fit.examples / self._seconds
+        figures = self._validate(stopping, epoch) if stopping else {}
+        logs.update({f"val_{name}": value for name, value in figures.items()})
+        shown = {name: figures[name] for name in (NDCG, RECALL) if name in figures}
+        point = {"epoch": epoch + 1, "loss": float(logs["loss"]), **shown}
+        record.curve.append(point | {"examples": self._fit.examples, "seconds": self._seconds})
+        quality = f"NDCG@10 {shown[NDCG]:.4f}" if shown else f"loss {point['loss']:.3f}"
+        self._task.describe(f"epoch {len(record.curve)}, {quality}")
+        stalled = stopping is not None and record.has_stalled(stopping)
+        record.done = stalled or len(record.curve) == len(self._fit.epochs)
+        self.model.stop_training |= stalled
+        self._save()
+
+    def _validate(self, stopping: Stopping, epoch: int) -> dict[str, float]:
+        score, figures = stopping.validate() if self._context.is_chief else (0.0, {})
+        self.record.scores.append(_from_chief(self.model, self._context, score))
+        for name, values in stopping.baselines.items():
+            writer = EventWriter(self._context.logs / self._fit.log_name / f"baseline_{name}")
+            writer.scalars({f"epoch_{metric}": value for metric, value in values.items()}, epoch)
+        return figures
+
+    def _save(self) -> None:
+        last = [variable.numpy() for variable in self._variables]
+        if self.record.best == len(self.record.curve):
+            self._best = last
+        last = self._best if self.record.done else last
+        arrays = {f"last{n}": values for n, values in enumerate(last)}
+        if self._best is not last:
+            arrays |= {f"best{n}": values for n, values in enumerate(self._best)}
+        self._context.checkpoints.save(self._fit.name, asdict(self.record), arrays)
+
+    def finish(self) -> None:
+        """One of the user's callbacks may have stopped the fit early."""
+        if not self.record.done:
+            self.record.done = True
+            self._save()
+
+    def restore_best(self) -> None:
+        self._assign(self._best)
+        self._best = []
+
+    def _assign(self, arrays: list[np.ndarray]) -> None:
+        for variable, values in zip(self._variables, arrays, strict=True):
+            variable.assign(values)
+
+
+def _others(fit: Fit, context: Context) -> list[Any]:
+    # The first execution traces the step, so the timeline is of the second where there is one.
+    first = min(STEPS_PER_EXECUTION + 1, fit.steps)
+    board = SafeTensorBoard(
+        context.logs / fit.log_name,
+        histogram_freq=1,
+        profile_batch=(first, first + 7) if fit.profile else 0,
+    )
+    return [*([board] if context.is_chief else []), *context.job.callbacks]
+
+
+def _from_chief(model: MeanLossModel, context: Context, value: float) -> float:
+    """The chief's value on every worker, so that all take the same decisions."""
+    strategy = model.distribute_strategy
+    if not isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy):
+        return value
+    pair = tf.constant([value, 1] if context.is_chief else [0, 0], tf.float64)
+    total, count = _summing(strategy)(pair).numpy()
+    return float(total / count)
+
+
+@lru_cache(maxsize=1)
+def _summing(strategy: Any) -> Any:
+    def summed(values: tf.Tensor) -> tf.Tensor:
+        return strategy.reduce("SUM", strategy.run(tf.identity, (values,)), axis=None)
+
+    return tf.function(summed, autograph=False)
+
+
+@contextmanager
+def _numeric_checks(wanted: bool) -> Iterator[list[Any]]:
+    """Only around training steps: validation pads with infinity on purpose."""
+    if not wanted:
+        yield []
+        return
+    try:
+        yield [
+            tf_keras.callbacks.LambdaCallback(
+                on_batch_begin=lambda batch, logs: tf.debugging.enable_check_numerics(),
+                on_batch_end=lambda batch, logs: tf.debugging.disable_check_numerics(),
+            )
+        ]
+    except tf.errors.InvalidArgumentError as error:
+        if found := re.search(r"Detected (Infinity or NaN in output .*?) \(# of", str(error)):
+            raise RecsysError(f"Training met {found[1]}.\n{error.message}") from error
+        raise
+    finally:
+        tf.debugging.disable_check_numerics()

@@ -1,0 +1,105 @@
+"""What people look at to get a feel for a model: sample lists, the Projector, and HParams."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from tensorboard.plugins.hparams import summary_v2 as hparams
+
+from recsys.callbacks.writing.events import EventWriter, escape_markdown
+from recsys.callbacks.writing.projector import write_projection
+from recsys.config.root import flat_settings
+from recsys.data.periods import SplitDataset
+from recsys.evaluation.metrics import NDCG, RECALL, K
+from recsys.serving.engine.service import Service
+
+SAMPLE_USERS, SHOWN_EVENTS = 5, 8
+PROJECTED_ITEMS = 5000
+
+
+def sample_lists(data: SplitDataset, service: Service) -> list[dict[str, Any]]:
+    """A few users drawn at random, from those with three events or more if there are any."""
+    users = data.active(data.last, 100)
+    users = users[np.argsort(data.log.lengths[users] < 3, kind="stable")][:SAMPLE_USERS]
+    ids = data.users.column(0).take(users).combine_chunks()
+    queries = service.queries(ids)
+    lists = service.lists(queries, K)
+    samples = []
+    for place, user in enumerate(ids.to_pylist()):
+        history = dict.fromkeys(queries.histories.take(np.array([place])).item[::-1].tolist())
+        real = lists.rows[place] >= 0
+        named = zip(_named(data, lists.rows[place][real]), lists.scores[place][real], strict=True)
+        samples.append(
+            {
+                "user_id": user,
+                "history": _named(data, np.array(list(history)[:SHOWN_EVENTS][::-1])),
+                "recommended": [item | {"score": float(score)} for item, score in named],
+            }
+        )
+    return samples
+
+
+def log_showcase(logs: Path, data: SplitDataset, service: Service, metrics: dict[str, Any]) -> None:
+    """Like all logging, this never raises."""
+    writer = EventWriter(logs / "summary")
+    with writer.notices.shield("the run's summary"):
+        writer.text("verdict", escape_markdown(metrics["verdict_text"]))
+        for place, sample in enumerate(metrics["samples"], 1):
+            writer.text(f"sample_lists/{place}", _markdown(sample))
+    with writer.notices.shield("HParams"):
+        _log_hparams(writer, data, metrics)
+    with writer.notices.shield("the Projector"):
+        catalogue = service.catalogue
+        rows = np.argsort(-catalogue.rule_scores("popular"), kind="stable")[:PROJECTED_ITEMS]
+        write_projection(writer, "items", catalogue.vectors(rows), _labels(data, rows))
+
+
+def _named(data: SplitDataset, rows: np.ndarray) -> list[dict[str, Any]]:
+    items = data.items.take(pa.array(rows, pa.int64()))
+    titles = items[data.schema.title].to_pylist() if data.schema.title else [None] * len(rows)
+    ids = items.column(0).to_pylist()
+    return [{"item_id": id_, "title": title} for id_, title in zip(ids, titles, strict=True)]
+
+
+def _markdown(sample: dict[str, Any]) -> str:
+    def cell(items: list[dict[str, Any]], place: int) -> str:
+        item = items[place] if place < len(items) else {"title": None, "item_id": ""}
+        return escape_markdown(str(item["title"] or item["item_id"]))
+
+    history, recommended = sample["history"][::-1], sample["recommended"]
+    lines = [f"User {escape_markdown(sample['user_id'])}", ""]
+    lines += ["| History, latest first | Recommended |", "|---|---|"]
+    places = range(max(len(history), len(recommended)))
+    return "\n".join(lines + [f"| {cell(history, n)} | {cell(recommended, n)} |" for n in places])
+
+
+def _labels(data: SplitDataset, rows: np.ndarray) -> dict[str, list[Any]]:
+    named, items = _named(data, rows), data.items.take(rows)
+    labels = {"title": [item["title"] or item["item_id"] for item in named]}
+    labels["item_id"] = [item["item_id"] for item in named]
+    for feature in data.schema.item_features:
+        if feature.type in ("category", "list") and feature.name not in labels:
+            cells = items[feature.name].to_pylist()
+            labels[feature.name] = [", ".join(c) if isinstance(c, list) else c or "" for c in cells]
+    return labels
+
+
+def _log_hparams(writer: EventWriter, data: SplitDataset, metrics: dict[str, Any]) -> None:
+    settings = {
+        key: value
+        for key, value in flat_settings(data.config).items()
+        if isinstance(value, str | int | float) and not key.startswith(("data.", "version"))
+    }
+    figures = {
+        f"{system}/{metric}": metrics["systems"][system][metric]["value"]
+        for system in ("final", "retrieval")
+        for metric in (NDCG, RECALL)
+    }
+    if comparison := metrics["comparison"]:
+        figures[f"best_baseline/{NDCG}"] = metrics["systems"][comparison["baseline"]][NDCG]["value"]
+    figures["index/recall"] = metrics["index"]["recall"]
+    declared = [hparams.HParam(key) for key in settings], [hparams.Metric(tag) for tag in figures]
+    writer.summary(hparams.hparams_config_pb(*declared))
+    writer.summary(hparams.hparams_pb(settings, trial_id=str(Path(writer.folder).parent.parent)))
+    writer.scalars({tag: value for tag, value in figures.items() if value is not None}, 0)

@@ -1,0 +1,109 @@
+"""All that is known about items or users, from their table and from the event log."""
+
+import re
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recsys.config import Config
+from recsys.data.dataset import Attributes
+from recsys.data.ingest.entity_tables import Listing
+from recsys.data.ingest.infer import names
+from recsys.data.ingest.infer.event_columns import Extra
+from recsys.data.ingest.infer.feature_types import Column, Use, convert, convert_unused, infer_use
+from recsys.data.ingest.parse.text import Coded, flags, listing, matches, quoted, sample, share
+from recsys.errors import InputError
+from recsys.schema import Feature, FeatureType
+
+_PERSONAL = re.compile(
+    "^(first|last|sur|full|user|customer|billing|shipping)?name$|street|address|phone|email$"
+)
+
+
+@dataclass(frozen=True)
+class Described:
+    attributes: Attributes
+    features: tuple[Feature, ...]
+    unused: dict[str, str]
+    """The columns that are no features, each with the reason."""
+    title: str | None
+
+
+def describe(
+    role: str, active: pa.Array, listed: Listing | None, extras: dict[str, Extra], config: Config
+) -> Described:
+    """`active` are the ids of the events. A column of the table hides its namesake in the log."""
+    ids = active
+    columns: dict[str, Extra] = {}
+    if listed:
+        ids = pc.unique(pa.concat_arrays([active, listed.ids])).sort()
+        own = {name: Extra(column, column.cells) for name, column in listed.columns.items()}
+        columns = _aligned(own, listed.ids, ids)
+    taken = [f"{role}_id", *columns]
+    columns |= _aligned({n: e for n, e in extras.items() if not names.find(n, taken)}, active, ids)
+    title = _title(columns, config) if role == "item" else None
+    table, features = {f"{role}_id": ids}, {f"{role}_id": ids}
+    uses = {name: _use(e.latest, role, name == title, config) for name, e in columns.items()}
+    for name, use in uses.items():
+        column = columns[name].latest
+        values = convert_unused(column, use) if use.unused else convert(column, use.feature)
+        table[name] = Coded(values, column.cells.codes).decode()
+        if not use.unused:
+            features[name] = Coded(values, columns[name].earliest.codes).decode()
+    in_table = flags(pc.is_in(ids, listed.ids)) if listed else np.zeros(len(ids), bool)
+    return Described(
+        Attributes(pa.table(table), pa.table(features), in_table),
+        tuple(use.feature for use in uses.values() if not use.unused),
+        {name: use.unused for name, use in uses.items() if use.unused},
+        title,
+    )
+
+
+def _aligned(columns: dict[str, Extra], own: pa.Array, ids: pa.Array) -> dict[str, Extra]:
+    if not columns or len(own) == len(ids):
+        return columns
+    rows = pc.index_in(ids, own).fill_null(-1).to_numpy()
+
+    def align(cells: Coded) -> Coded:
+        return Coded(cells.values, np.append(cells.codes, np.int32(-1))[rows])
+
+    return {
+        name: Extra(replace(e.latest, cells=align(e.latest.cells)), align(e.earliest))
+        for name, e in columns.items()
+    }
+
+
+def _title(columns: dict[str, Extra], config: Config) -> str | None:
+    if config.data.title is not None:
+        found = names.find(config.data.title, list(columns))
+        if config.data.title and not found:
+            raise InputError(
+                f"Items have no column {quoted(config.data.title)}, which data.title names. "
+                f"Their columns are: {listing(columns) or 'none'}."
+            )
+        return found
+    cells = {name: extra.latest.cells for name, extra in columns.items()}
+    ranks = {name: names.rank(name, "title") for name in cells if len(cells[name].values)}
+    if named := {name: rank for name, rank in ranks.items() if rank is not None}:
+        return min(named, key=lambda name: named[name])
+    unnamed = [name for name in ranks if names.is_unnamed(name)]
+    return next((name for name in unnamed if _look_like_titles(cells[name])), None)
+
+
+def _look_like_titles(cells: Coded) -> bool:
+    values = sample(cells.values)
+    wordy = share(matches(values, r"\pL\pL") & ~matches(values, r"\||://")) > 0.8
+    return wordy and len(cells.values) > 0.7 * cells.counts().sum()
+
+
+def _use(column: Column, role: str, is_title: bool, config: Config) -> Use:
+    types = config.features.types
+    given: FeatureType | None = types.get(names.find(column.name, list(types)) or "")
+    use = infer_use(column, given or ("text" if is_title else None))
+    if names.find(column.name, list(config.features.ignore)):
+        return replace(use, unused="in features.ignore")
+    if role == "user" and not given and _PERSONAL.search(names.key(column.name)):
+        return replace(use, unused="names a person")
+    return use

@@ -1,0 +1,120 @@
+"""An item or user table: its id column, and one row for each id."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recsys.data.ingest import rejections as why
+from recsys.data.ingest.columns import NumberReader, read_id_column
+from recsys.data.ingest.formats.table import RawTable
+from recsys.data.ingest.infer import names
+from recsys.data.ingest.infer.feature_types import Column
+from recsys.data.ingest.long_form import fold
+from recsys.data.ingest.parse.text import (
+    Coded,
+    encode,
+    flags,
+    listing,
+    matches,
+    quoted,
+    sample,
+    share,
+)
+from recsys.data.ingest.rejections import Sieve
+from recsys.errors import InputError
+from recsys.schema import IdFormat, Schema
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A table's rows, sorted by id."""
+
+    ids: pa.Array
+    columns: dict[str, Column]
+    sieve: Sieve
+
+
+def id_column(table: RawTable, role: str, expected: list[str], known: pa.Array | None) -> str:
+    """The column of that name, or of a usual one, or the one that holds the known ids."""
+    columns = list(table.columns)
+    if not table.headed:
+        return columns[0]
+    for name in expected:
+        if found := names.find(name, columns):
+            return found
+    ranks = {c: 3 if names.key(c) == "id" else names.rank(c, role) for c in columns}
+    named = {column: rank for column, rank in ranks.items() if rank is not None}
+    overlap = {c: _overlap(table.columns[c], known) for c in named or columns[:20]}
+    scores = {c: (round(overlap[c], 1), -named.get(c, 0)) for c in overlap}
+    best = [column for column in scores if scores[column] == max(scores.values())]
+    if len(columns) == 1 or (len(best) == 1 and (named or overlap[best[0]] > 0.2)):
+        return best[0]
+    raise InputError(
+        f"{table.name}: it is not clear which of the columns {listing(best if named else columns)} "
+        f"holds the {role}'s id. Call it {quoted(expected[-1])}, as in the events."
+    )
+
+
+def _overlap(column: pa.ChunkedArray, known: pa.Array | None) -> float:
+    if known is None:
+        return 0.0
+    cells, known = (pc.replace_substring_regex(v, r"\.0$", "") for v in (sample(column), known))
+    return share(flags(pc.is_in(cells, known)))
+
+
+def check_filled(table: RawTable, role: str) -> None:
+    if not table.rows_read:
+        raise InputError(f"{table.name} has no rows. Give a table with one row for each {role}.")
+
+
+def make_listing(table: RawTable, ids: Coded, name: str, role: str, schema: Schema) -> Listing:
+    """`ids` is the column `name`, already taken from the table."""
+    ids = read_id_column(table, name, ids, ids_of(schema, role)).sorted()
+    sieve = Sieve(table)
+    sieve.drop(ids.codes < 0, why.NO_ITEM if role == "item" else why.NO_USER)
+    sieve.check(schema.max_broken)
+    if not len(ids.values):
+        raise InputError(f"{table.name}, column {quoted(name)} holds no ids. Fill it in.")
+    if _ends_in_total(table, ids):
+        sieve.drop(np.arange(len(table)) == len(table) - 1, why.TOTAL)
+        ids = Coded(ids.values, np.append(ids.codes[:-1], np.int32(-1))).sorted()
+    cells = _coded_columns(table)
+    cells = fold(ids, cells) or _last_rows(ids, cells, sieve)
+    if counts := sieve.counts():
+        reasons = ", ".join(f"{count:,} ({reason})" for reason, count in counts.items())
+        table.notices.append(f"{table.name}: rows left out: {reasons}.")
+    numbers = NumberReader(table, schema.decimal)
+    labels = names.distinct_names([f"{role}_id", *cells])[1:]
+    pairs = zip(labels, cells.values(), strict=True)
+    return Listing(ids.values, {n: Column(n, column, numbers) for n, column in pairs}, sieve)
+
+
+def _coded_columns(table: RawTable) -> dict[str, Coded]:
+    """All but the empty column without a name that a separator at each line's end leaves."""
+    columns = {name: encode(column) for name, column in table.columns.items()}
+    return {n: c for n, c in columns.items() if len(c.values) or not names.is_unnamed(n)}
+
+
+def _last_rows(ids: Coded, columns: dict[str, Coded], sieve: Sieve) -> dict[str, Coded]:
+    rows = np.full(len(ids.values), -1)
+    np.maximum.at(rows, ids.codes[sieve.kept], np.flatnonzero(sieve.kept))
+    earlier = np.ones(len(ids.codes), bool)
+    earlier[rows] = False
+    sieve.drop(earlier, why.REPEATED_ID)
+    return {name: cells.take(rows).sorted() for name, cells in columns.items()}
+
+
+def _ends_in_total(table: RawTable, ids: Coded) -> bool:
+    """A spreadsheet's row of sums, below ids that all have digits."""
+    if len(ids.values) < 3 or not table.columns or ids.codes[-1] < 0:
+        return False
+    last = ids.values[int(ids.codes[-1])].as_py()
+    is_total = re.fullmatch(r"(?i)((grand )?totals?|sum|summe|gesamt):?", last) is not None
+    return is_total and (~matches(ids.values, r"\d")).sum() == 1
+
+
+def ids_of(schema: Schema, role: str) -> IdFormat:
+    return schema.item_ids if role == "item" else schema.user_ids

@@ -1,0 +1,130 @@
+"""Parquet files and data frames, whose columns have types."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recsys.data.ingest.formats import limits
+from recsys.data.ingest.formats.table import RawTable, single_table
+from recsys.data.ingest.infer.names import distinct_names
+from recsys.data.ingest.parse.lists import flatten
+from recsys.data.ingest.parse.text import LIST_MARK, as_text, quoted
+from recsys.errors import InputError
+
+
+def read_frame(frame: Any, name: str) -> RawTable:
+    """A pandas, Polars or Arrow table, or anything else that offers an Arrow stream."""
+    if hasattr(frame, "iloc") and hasattr(frame, "columns"):
+        return read_arrow(_from_pandas(frame), name)
+    if hasattr(frame, "collect") and hasattr(frame, "collect_schema"):
+        frame = frame.collect()
+    try:
+        table = pa.table(frame)
+    except (TypeError, ValueError, pa.ArrowException):
+        raise InputError(
+            f"{name} is a {type(frame).__name__}, which is not a table. "
+            "Give a path, or a pandas, Polars or Arrow table."
+        ) from None
+    return read_arrow(table, name)
+
+
+def read_arrow(table: pa.Table, file: str) -> RawTable:
+    pairs = [
+        pair
+        for name, column in zip(table.column_names, table.columns, strict=True)
+        for pair in _flat(name, column, file, 1)
+    ]
+    limits.check_columns(len(pairs), file)
+    headed = [name for name, _ in pairs] != [str(position) for position in range(len(pairs))]
+    names = distinct_names([name if headed else "" for name, _ in pairs])
+    columns = dict(zip(names, (column for _, column in pairs), strict=True))
+    raw = single_table(file, columns, np.arange(1, len(table) + 1, dtype=np.uint32))
+    raw.headed = headed
+    return raw
+
+
+def _from_pandas(frame: Any) -> pa.Table:
+    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    frame = frame.reset_index(level=levels) if levels else frame
+    columns = []
+    for position in range(frame.shape[1]):
+        series = frame.iloc[:, position]
+        if getattr(series.dtype, "tz", None):
+            series = series.dt.tz_convert(None)
+        try:
+            columns.append(pa.array(series, from_pandas=True))
+        except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
+            cells = zip(series, series.isna(), strict=True)
+            columns.append(pa.array([None if gap else cell_text(c) for c, gap in cells], "string"))
+    return pa.table(columns, names=[str(name) for name in frame.columns])
+
+
+def cell_text(cell: object) -> str | None:
+    """A Python value as it would stand in a text file."""
+    if isinstance(cell, list | tuple | set | dict):
+        return LIST_MARK + LIST_MARK.join(flatten(cell))
+    if isinstance(cell, bool):
+        return str(cell).lower()
+    if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e15:
+        return str(int(cell))
+    if isinstance(cell, bytes):
+        return cell.hex()
+    return None if cell is None else str(cell).encode(errors="replace").decode()
+
+
+def _flat(name: str, column: Any, file: str, depth: int) -> Iterator[tuple[str, pa.ChunkedArray]]:
+    if depth > limits.NESTING:
+        raise limits.too_deep(f"{file}, column {quoted(name)}")
+    if pa.types.is_struct(column.type):
+        for field, child in zip(column.type, column.flatten(), strict=True):
+            yield from _flat(f"{name}.{field.name}", child, file, depth + 1)
+        return
+    try:
+        chunks = [_plain(chunk) for chunk in column.chunks or [pa.nulls(0, column.type)]]
+    except (pa.ArrowException, ValueError, OverflowError) as error:
+        raise InputError(
+            f"{file}, column {quoted(name)}: its type {column.type} cannot be read "
+            f"({quoted(error)}). Save the column as text, or drop it."
+        ) from None
+    if len({chunk.type for chunk in chunks}) > 1:
+        chunks = [as_text(chunk) for chunk in chunks]
+    yield name, pa.chunked_array(chunks)
+
+
+def _plain(chunk: pa.Array) -> pa.Array:
+    """Text, a number or a timestamp."""
+    kind, types = chunk.type, pa.types
+    if types.is_dictionary(kind):
+        return _plain(chunk.dictionary).take(chunk.indices)
+    if types.is_timestamp(kind) or types.is_date(kind):
+        zone = "UTC" if getattr(kind, "tz", None) else None
+        return chunk.cast(pa.timestamp("us", zone), safe=False).cast(pa.timestamp("us"))
+    if types.is_integer(kind) or kind in (pa.float32(), pa.float64()):
+        return chunk
+    if types.is_floating(kind):
+        return chunk.cast(pa.float32())
+    if types.is_duration(kind):
+        return pc.divide(chunk.cast(pa.duration("us"), safe=False).cast(pa.int64()), 1e6)
+    if types.is_decimal(kind):
+        return pc.replace_substring_regex(chunk.cast(pa.string()), r"\.0+$", "")
+    return _spelled(chunk)
+
+
+def _spelled(chunk: pa.Array) -> pa.Array:
+    kind, types = chunk.type, pa.types
+    if (types.is_list(kind) or types.is_large_list(kind)) and not types.is_nested(kind.value_type):
+        parts = as_text(_plain(chunk.values)).fill_null("")
+        lists = type(chunk).from_arrays(chunk.offsets, parts)
+        text = pc.binary_join_element_wise("", pc.binary_join(lists, LIST_MARK), LIST_MARK)
+        return pc.if_else(chunk.is_valid(), text, None)
+    try:
+        if not isinstance(kind, pa.BaseExtensionType):
+            text = chunk.cast(pa.string())
+            text.validate(full=True)
+            return text
+    except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
+        pass
+    return pa.array([cell_text(cell) for cell in chunk.to_pylist()], pa.string())

@@ -1,0 +1,187 @@
+"""Opening a source: which files it means, and what each is, judged by content and not by name."""
+
+import bz2
+import glob
+import gzip
+import io
+import lzma
+import os
+import re
+import zipfile
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, Any, Protocol, TypeAlias, cast
+from urllib.parse import unquote
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from recsys.data.ingest.formats import limits
+from recsys.data.ingest.formats.arrow import read_arrow, read_frame
+from recsys.data.ingest.formats.csv import read_delimited
+from recsys.data.ingest.formats.header import Hints
+from recsys.data.ingest.formats.json import is_json, read_json
+from recsys.data.ingest.formats.table import RawTable, join_tables
+from recsys.data.ingest.formats.text import Text
+from recsys.data.ingest.formats.workbook import check_size, read_workbook
+from recsys.data.ingest.infer.names import find, rank
+from recsys.data.ingest.parse.text import listing, quoted
+from recsys.errors import InputError
+
+
+class Frame(Protocol):
+    """A pandas, Polars or Arrow table."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
+
+
+TableInput: TypeAlias = str | os.PathLike[str] | Frame
+
+_PACKED: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh\d1AY": bz2.open,
+    rb"\xfd7zXZ": lzma.open,
+    rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": lambda s: pa.CompressedInputStream(s, "zstd"),
+}
+_NOT_DATA = re.compile(r"(?i)^[._~]|^(readme|licen[cs]e|manifest)\b|\.(md|crc|html|pdf|ini|db)$")
+_DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
+_LAYERS = 3
+
+
+def load(source: TableInput, what: str, hints: Hints) -> RawTable:
+    """Read all of a source. `what` names a data frame in messages."""
+    if not isinstance(source, str | os.PathLike):
+        return read_frame(source, f"<{what}>")
+    pattern = os.fsdecode(source)
+    paths = _files(pattern)
+    tables = [_read_file(path, hints) for path in paths]
+    root = os.path.commonpath([path.absolute().parent for path in paths])
+    for path, table in zip(paths, tables, strict=True):
+        _add_partitions(table, path.absolute().parent.relative_to(root))
+    return join_tables(_shown(pattern), tables)
+
+
+def _add_partitions(table: RawTable, folder: Path) -> None:
+    """Spark and Hive move a column out of the files, into folders such as `event=purchase`."""
+    for part in folder.parts if table.headed and table.columns else ():
+        name, equals, value = unquote(_shown(part)).partition("=")
+        coarser = rank(name, "time") is not None and any(
+            rank(column, "time") is not None for column in table.columns
+        )
+        if name and equals and not coarser and not find(name, list(table.columns)):
+            value = "" if value == "__HIVE_DEFAULT_PARTITION__" else value
+            table.columns[name] = pa.chunked_array([pa.repeat(value, len(table))])
+
+
+def _files(pattern: str) -> list[Path]:
+    if re.match(r"\w+://", pattern):
+        raise InputError(f"{quoted(pattern)} is an address. Download the file and give its path.")
+    path = os.path.expanduser(pattern)
+    if os.path.exists(path) and not os.path.isdir(path):
+        return [Path(path)]
+    found = [path] if os.path.isdir(path) else glob.glob(path.replace("\0", ""), recursive=True)
+    if not found:
+        raise InputError(f"{_shown(pattern)}: no such file or folder. Check the path.")
+    files = {file for match in map(Path, found) for file in _inside(match)}
+    if not files:
+        raise InputError(f"{_shown(pattern)} holds no data files. Check the path.")
+    return sorted(files, key=_natural)
+
+
+def _inside(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [] if path.name == "_SUCCESS" else [path]
+    return [
+        file
+        for file in path.rglob("*")
+        if file.is_file() and not any(map(_NOT_DATA.search, file.relative_to(path).parts))
+    ]
+
+
+def _natural(path: Path) -> tuple[str, str]:
+    """Sorts `part-2` before `part-10`, which is the order of events where they have no times."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(30), str(path)), str(path)
+
+
+def _shown(path: object) -> str:
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(path))
+
+
+def _read_file(path: Path, hints: Hints) -> RawTable:
+    file = _shown(path)
+    try:
+        with path.open("rb") as stream:
+            table = _read_stream(stream, file, hints, _LAYERS)
+    except (*_DAMAGE, UnicodeDecodeError) as error:
+        if isinstance(error, PermissionError | FileNotFoundError):
+            raise InputError(f"{file}: {error.strerror}. Check the path and its rights.") from None
+        raise InputError(
+            f"{file} is damaged or cut short ({quoted(error)}). Copy or export it again."
+        ) from None
+    return table
+
+
+def _read_stream(stream: IO[bytes], file: str, hints: Hints, layers: int) -> RawTable:
+    if not layers:
+        raise InputError(f"{file} is packed several times over. Unpack it first.")
+    start = cast(io.BufferedReader, stream).peek(8)[:8]
+    for magic, unpack in _PACKED.items():
+        if re.match(magic, start):
+            return _read_stream(io.BufferedReader(unpack(stream)), file, hints, layers - 1)
+    if not start.startswith((b"PAR1\x15", b"ARROW1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        return _read_text(Text(stream, file, hints.config.encoding), hints)
+    if layers < _LAYERS or not stream.seekable():
+        stream = _in_memory(stream, file)
+    if start.startswith(b"PAR1"):
+        parquet = pq.ParquetFile(stream)
+        limits.check_columns(parquet.metadata.num_columns, file)
+        return read_arrow(parquet.read(use_threads=False), file)
+    if start.startswith(b"ARROW1"):
+        table = pa.ipc.open_file(stream).read_all()
+        table.validate(full=True)
+        return read_arrow(table, file)
+    if start.startswith(b"PK"):
+        return _read_zip(stream, file, hints, layers)
+    raise InputError(f"{file} is an old or encrypted Office file. Save it as xlsx or CSV.")
+
+
+def _in_memory(stream: IO[bytes], file: str) -> IO[bytes]:
+    content = io.BytesIO()
+    while piece := stream.read(2**22):
+        if content.write(piece) and content.tell() > limits.DOCUMENT_BYTES:
+            raise InputError(f"{file} is too large to read while packed. Unpack it first.")
+    content.seek(0)
+    return content
+
+
+def _read_zip(stream: IO[bytes], file: str, hints: Hints, layers: int) -> RawTable:
+    try:
+        archive = zipfile.ZipFile(stream)
+        if "xl/workbook.xml" in archive.namelist():
+            check_size(archive, file)
+            stream.seek(0)
+            return read_workbook(stream, file, hints)
+        members = [
+            name
+            for name in archive.namelist()
+            if not name.endswith("/") and not any(map(_NOT_DATA.search, name.split("/")))
+        ]
+        if len(members) != 1:
+            raise InputError(
+                f"{file} is an archive of {len(members)} files ({listing(members, 5)}). "
+                "Unpack it and name the table, or save it as xlsx or CSV."
+            )
+        return _read_stream(archive.open(members[0]), file, hints, layers - 1)
+    except (NotImplementedError, RuntimeError) as error:
+        raise InputError(f"{file} cannot be unpacked ({quoted(error)}). Unpack it first.") from None
+
+
+def _read_text(text: Text, hints: Hints) -> RawTable:
+    table = read_json(text, hints) if is_json(text.head) else read_delimited(text, hints)
+    if text.guessed_encoding:
+        table.notices.append(
+            f"{text.file} is not UTF-8 and is read as Windows-1252. "
+            "If letters look wrong, set data.encoding."
+        )
+    return table

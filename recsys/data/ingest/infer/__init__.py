@@ -1,0 +1,1 @@
+"""Infers the `Schema`: the columns' roles, the events' weights and the features' types."""

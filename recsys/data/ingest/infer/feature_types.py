@@ -1,0 +1,223 @@
+"""The type of each column of an item or user table."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recsys.data.ingest.columns import NumberReader
+from recsys.data.ingest.infer import names
+from recsys.data.ingest.parse.ids import are_verbatim, clean_ids
+from recsys.data.ingest.parse.lists import are_bracketed, find_separator, split_lists
+from recsys.data.ingest.parse.numbers import as_digits, parse_numbers
+from recsys.data.ingest.parse.text import (
+    LIST_MARK,
+    MISSING_WORDS,
+    Coded,
+    matches,
+    quoted,
+    sample,
+    share,
+    without,
+)
+from recsys.data.ingest.parse.times import NO_TIME, OpenDateOrder, look_like_times, parse_times
+from recsys.errors import InputError
+from recsys.schema import Feature, FeatureType
+
+_CODE_WORDS = frozenset(
+    [
+        "id",
+        "code",
+        "zip",
+        "zipcode",
+        "postcode",
+        "category",
+        "type",
+        "group",
+        "class",
+        "brand",
+        "department",
+        "occupation",
+        "gender",
+        "sex",
+        "cluster",
+        "segment",
+        "region",
+        "genre",
+    ]
+)
+_ID_WORDS = frozenset(
+    [
+        "id",
+        "uuid",
+        "guid",
+        "sku",
+        "ean",
+        "isbn",
+        "asin",
+        "upc",
+        "gtin",
+        "barcode",
+        "url",
+        "uri",
+        "link",
+        "image",
+        "slug",
+        "handle",
+        "email",
+        "phone",
+        "hash",
+        "index",
+        "unnamed",
+    ]
+)
+_LIST_WORDS = frozenset(
+    [
+        "tags",
+        "genres",
+        "genre",
+        "categories",
+        "keywords",
+        "labels",
+        "topics",
+        "actors",
+        "cast",
+        "authors",
+        "interests",
+    ]
+)
+_TEXT_WORDS = frozenset(
+    ["title", "description", "summary", "overview", "abstract", "text", "plot", "bio", "body"]
+)
+_TRUTH = "(?i)^(true|false|yes|no)$"
+
+
+@dataclass(frozen=True)
+class Column:
+    """An attribute's cells as text, and the reader of its table's numbers."""
+
+    name: str
+    cells: Coded
+    numbers: NumberReader
+
+
+@dataclass(frozen=True)
+class Use:
+    """How a column is typed, and why the models leave it out if they do."""
+
+    feature: Feature
+    unused: str | None = None
+
+
+def infer_use(column: Column, given: FeatureType | None) -> Use:
+    name, cells = column.name, column.cells.sorted()
+    values = sample(cells.values, 2000)
+    kind = given or _infer_type(name, values, cells)
+    feature = Feature(name=name, type=kind, separator=_separator(name, values, kind))
+    return Use(feature, None if given else _why_unused(feature, values, cells))
+
+
+def _infer_type(name: str, values: pa.Array, cells: Coded) -> FeatureType:
+    words = set(names.words(name))
+    if are_bracketed(values) or (name.endswith("_seq") and not words & _TEXT_WORDS):
+        return "list"
+    if _are_numbers(cells) and not name.endswith(":token"):
+        whole = not matches(values, r"[.,]\d*[1-9]").any()
+        coded = whole and bool(set(names.words(name)[-1:]) & _CODE_WORDS)
+        return "category" if coded or matches(values, r"^0\d+$|^\d{16,}$").any() else "number"
+    if words & _TEXT_WORDS:
+        return "text"
+    if find_separator(values, expected=bool(words & _LIST_WORDS)):
+        return "list"
+    varied = len(cells.values) > 0.5 * cells.counts().sum()
+    wordy = share(matches(values, r"\S\s+\S+\s+\S|[\p{Han}\p{Hiragana}\p{Thai}]{8}")) > 0.5
+    long = share(matches(values, r"(\S+\s+){8}")) > 0.5
+    return "text" if long or (varied and wordy and not words & _CODE_WORDS) else "category"
+
+
+def _are_numbers(cells: Coded) -> bool:
+    """A few words such as `on request` do not make a column of prices text."""
+    few = parse_numbers(sample(cells.values))
+    if not np.isfinite(few.values).any() or share(few.unreadable) > 0.5:
+        return False
+    numbers, counts = parse_numbers(cells.values), cells.counts()
+    wrong, right = counts[numbers.unreadable].sum(), counts[np.isfinite(numbers.values)].sum()
+    return bool(wrong <= 0.05 * right or (numbers.unreadable.sum() == 1 and right >= 4 * wrong))
+
+
+def _separator(name: str, values: pa.Array, kind: FeatureType) -> str | None:
+    if kind != "list" or are_bracketed(values):
+        return None
+    return find_separator(values, expected=True) or (" " if name.endswith("_seq") else None)
+
+
+def _why_unused(feature: Feature, values: pa.Array, cells: Coded) -> str | None:
+    filled, words = cells.counts().sum(), names.words(feature.name)
+    if not filled:
+        return "empty"
+    if len(cells.values) == 1 and filled == len(cells.codes):
+        return "constant"
+    if share(matches(values, r"^\x1f?(https?://|www\.|/)\S+$")) > 0.8:
+        return "addresses"
+    if feature.type != "number" and look_like_times(values[:20], numeric=False):
+        return "dates"
+    if len(cells.values) >= 0.95 * filled and feature.type != "list":
+        named = bool(set(words[-1:] + words[:1]) & _ID_WORDS) or feature.name == names.unnamed(1)
+        if named or (feature.type == "category" and filled >= 20):
+            return "different in every row"
+    return None
+
+
+def convert(column: Column, feature: Feature) -> pa.Array:
+    """The column's distinct values in a feature's type."""
+    values = column.cells.values
+    if feature.type == "list":
+        separator = feature.separator
+        if not separator or not pc.any(pc.match_substring(values, separator)).as_py():
+            separator = "|" if separator else find_separator(sample(values), expected=False)
+        return split_lists(without(values, ("null", "nan")), separator)
+    if feature.type == "number":
+        return _numbers(column)
+    values = pc.utf8_trim(pc.replace_substring(values, LIST_MARK, " "), " ")
+    if feature.type == "text":
+        return values
+    if matches(values, "(?i)^(true|false)$").all():
+        return pc.ascii_lower(values)
+    each = Coded(without(values, ("null", "nan")), np.arange(len(values), dtype=np.int32))
+    return clean_ids(each, verbatim=are_verbatim(values)).decode()
+
+
+def convert_unused(column: Column, use: Use) -> pa.Array:
+    """The distinct values of a column that only rules read, in the type that suits SQL."""
+    values = column.cells.values
+    if len(values) and matches(without(values, MISSING_WORDS).drop_null(), _TRUTH).all():
+        return pc.equal(as_digits(without(values, MISSING_WORDS)), "1")
+    if use.unused == "dates":
+        try:
+            times = parse_times(values).values
+            return pa.array(times, pa.timestamp("us"), mask=times == NO_TIME)
+        except OpenDateOrder as error:
+            column.numbers.table.notices.append(
+                f"Column {quoted(column.name)} stays text: {error}."
+            )
+    return convert(column, use.feature)
+
+
+def _numbers(column: Column) -> pa.Array:
+    values, table = column.cells.values, column.numbers.table
+    numbers = column.numbers.read(column.name, as_digits(values))
+    if numbers.unreadable.any():
+        counts = column.cells.counts()
+        place = f"{table.name}, column {quoted(column.name)}"
+        example = quoted(values[int(numbers.unreadable.argmax())])
+        if counts[numbers.unreadable].sum() > 0.5 * counts.sum():
+            raise InputError(
+                f"{place} should hold numbers but has cells such as {example}. "
+                "Correct them, or train with another type for it in features.types."
+            )
+        table.notices.append(
+            f"{place}: {counts[numbers.unreadable].sum():,} cells such as {example} are no "
+            "numbers and are read as missing."
+        )
+    return pa.array(numbers.values, mask=~np.isfinite(numbers.values))

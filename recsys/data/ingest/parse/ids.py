@@ -1,0 +1,78 @@
+"""Ids stay text. Only what saving a file did to them is undone."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recsys.data.ingest.parse.text import (
+    MISSING_WORDS,
+    Coded,
+    flags,
+    listing,
+    matches,
+    quoted,
+    share,
+)
+
+_WHOLE_FLOAT = r"^(0|-?[1-9]\d*)[.,]00?$"
+_FRACTION = r"^-?\d+[.,]\d+$"
+_PLAIN_NUMBER = r"^(0|-?[1-9]\d{0,17})([.,]00?)?$"
+_RUINED = r"^\d([.,]\d+)?[eE]\+\d\d$|^\d[.,]\d+E\d\d$"
+
+
+def are_verbatim(*columns: pa.Array) -> bool:
+    """Whether an ending `.0` is part of these ids, as it is beside `1.1` or `v2`."""
+    values = pa.concat_arrays(columns)
+    dotted = values.filter(matches(values, _FRACTION))
+    whole = matches(dotted, _WHOLE_FLOAT)
+    if not whole.all():
+        return True
+    return bool(whole.any()) and share(matches(values, r"^-?\d[\d.,]*$")) < 0.5
+
+
+def clean_ids(ids: Coded, *, verbatim: bool, missing: tuple[str, ...] = ()) -> Coded:
+    """Read `17850.0` as `17850`, a spreadsheet's `="007"` as `007`, and `missing` as no id."""
+
+    def clean(values: pa.Array) -> pa.Array:
+        values = pc.replace_substring_regex(values, r'^="(.+)"$', r"\1")
+        if not verbatim:
+            values = pc.replace_substring_regex(values, _WHOLE_FLOAT, r"\1")
+        return pc.if_else(pc.is_in(values, pa.array(missing, pa.string())), None, values)
+
+    return ids.map(clean)
+
+
+def missing_markers(ids: Coded) -> tuple[str, ...]:
+    """Words such as `NULL` in a column that otherwise holds plain numbers.
+
+    `NA` stays an id, unless it has far more rows than any of many others.
+    """
+    values = ids.values
+    wordy = _wordy(values)
+    others = values.filter(pc.invert(wordy))
+    if not flags(wordy).any() or not len(others) or not matches(others, _PLAIN_NUMBER).all():
+        return ()
+    counts, is_na = ids.counts(), flags(pc.equal(values, "NA"))
+    crowded = len(others) >= 50 and counts[is_na].sum() > 5 * counts[~flags(wordy)].max()
+    return tuple(sorted(values.filter(flags(wordy) & (crowded | ~is_na)).to_pylist()))
+
+
+def id_notices(values: pa.Array, column: str) -> Iterator[str]:
+    ruined = values.filter(matches(values, _RUINED))
+    if len(ruined):
+        yield (
+            f"Column {quoted(column)} has {len(ruined):,} ids such as {quoted(ruined[0])}, which "
+            "a spreadsheet has ruined by writing them in scientific notation. Different ids may "
+            "have become one. Export the column again as text."
+        )
+    wordy = values.filter(_wordy(values)).to_pylist()
+    if wordy:
+        yield (
+            f"In column {quoted(column)}, {listing(wordy)} is read as an id like any other. "
+            "If it means that the id is unknown, list it in data.missing_ids."
+        )
+
+
+def _wordy(values: pa.Array) -> pa.Array:
+    return pc.is_in(pc.ascii_lower(values), pa.array([*MISSING_WORDS, "anonymous", "guest"]))

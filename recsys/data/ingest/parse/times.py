@@ -1,0 +1,253 @@
+"""A column of times in any spelling, as microseconds since 1970 in UTC."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from recsys.data.ingest.parse.dates import CLOCK, ORDERS, read_date
+from recsys.data.ingest.parse.numbers import parse_numbers
+from recsys.data.ingest.parse.text import as_text, encode, matches, quoted, sample, share
+from recsys.errors import InputError
+from recsys.schema import DateOrder, TimeFormat
+
+NO_TIME = np.iinfo(np.int64).min
+Micros = NDArray[np.int64]
+
+_SECOND = 1_000_000
+_DAY = 86_400 * _SECOND
+_YEAR_1900, _YEAR_2200 = -25_567 * _DAY, 84_006 * _DAY
+_SERIAL_1970 = 25_569
+_CLOCK = r":(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d|60)(?:[.,](?P<fraction>\d{1,6})\d*)?)?"
+_ONLY_CLOCK = r"(?i)^\d\d?:\d\d(:\d\d([.,]\d+)?)?\s*([ap]\.?m\.?)?$"
+
+
+class OpenDateOrder(InputError):
+    """Dates do not show whether the day or the month comes first."""
+
+
+@dataclass(frozen=True)
+class Times:
+    values: Micros
+    """`NO_TIME` where a cell is missing or unreadable."""
+    format: TimeFormat
+
+
+def parse_times(
+    column: Any, known: TimeFormat | None = None, forced: DateOrder | None = None
+) -> Times:
+    """Read a column. `known` settles what its own cells leave open; `forced` overrules them."""
+    chunks = column.chunks if isinstance(column, pa.ChunkedArray) else [column]
+    counter = known.counter if known else _is_counter(sample(column))
+    direct = [_read_directly(chunk, counter) for chunk in chunks]
+    rest = [as_text(chunk) for chunk, read in zip(chunks, direct, strict=True) if read is None]
+    written, order = np.empty(0, np.int64), None
+    if rest:
+        fallback = known.date_order if known else None
+        written, order = _read_text(rest, counter, fallback, forced)
+    pieces = iter(np.split(written, np.cumsum([len(chunk) for chunk in rest])))
+    values = np.concatenate([written[:0], *(next(pieces) if d is None else d for d in direct)])
+    values[(values < _YEAR_1900) | (values > _YEAR_2200)] = NO_TIME
+    return Times(values, TimeFormat(date_order=order, counter=counter))
+
+
+def look_like_times(cells: pa.Array, *, numeric: bool = True) -> bool:
+    """Whether most of a few cells are dates or, if `numeric`, numbers that stand for dates."""
+    numbers = parse_numbers(cells).values
+    if share(np.isfinite(numbers)) > 0.5:
+        return numeric and not _is_counter(cells)
+    return share(np.array([is_date(cell) for cell in cells[:200].to_pylist()])) > 0.8
+
+
+def look_like_clocks(cells: pa.Array) -> bool:
+    return share(matches(cells, _ONLY_CLOCK)) > 0.8
+
+
+def is_date(cell: str) -> bool:
+    return bool((_read_dates(pa.array([cell])) != NO_TIME).any())
+
+
+def _is_counter(cells: pa.Array) -> bool:
+    """Numbers that give an order but no date, such as 1, 2, 3 or seconds since a launch."""
+    numbers = parse_numbers(cells).values
+    if share(np.isfinite(numbers)) <= 0.5:
+        return False
+    dated = _from_numbers(numbers[numbers > 0], counter=False)
+    return share((dated != NO_TIME) & (dated < _YEAR_2200)) < 0.8
+
+
+def _read_directly(chunk: pa.Array, counter: bool) -> Micros | None:
+    """Typed columns, ISO 8601 and plain integers, which Arrow reads many times faster."""
+    if pa.types.is_timestamp(chunk.type):
+        return chunk.cast(pa.int64()).fill_null(NO_TIME).to_numpy()
+    if pa.types.is_floating(chunk.type):
+        return _from_numbers(chunk.cast(pa.float64()).to_numpy(zero_copy_only=False), counter)
+    chunk = pc.if_else(pc.equal(chunk, ""), None, chunk) if chunk.type == pa.string() else chunk
+    dated = (pa.timestamp("us"), pa.timestamp("us", "UTC")) if chunk.type == pa.string() else ()
+    for target in (pa.int64(), *dated):
+        try:
+            chunk[:20].cast(target)
+            values = chunk.cast(target).cast(pa.int64()).fill_null(NO_TIME).to_numpy()
+        except pa.ArrowInvalid:
+            continue
+        return _from_numbers(values, counter) if target == pa.int64() else values
+    return None
+
+
+def _from_numbers(numbers: NDArray[Any], counter: bool) -> Micros:
+    """The units' ranges do not overlap for dates from 1973 on, so each number shows its own."""
+    times = np.full(len(numbers), NO_TIME)
+    units = [(-2e9, 7e9, _SECOND)] if counter else [(1e8, 1e10, _SECOND)]
+    for low, high, scale in [*units, (1e11, 1e13, 1000), (1e14, 1e16, 1)]:
+        fits = (numbers >= low) & (numbers < high)
+        times[fits] = np.round(numbers[fits] * scale)
+    fits = (numbers >= 1e17) & (numbers < 9e18)
+    times[fits] = numbers[fits].astype(np.int64) // 1000
+    if counter:
+        return times
+    fits = (numbers >= 29_221) & (numbers < 60_000)
+    times[fits] = _from_serial(numbers[fits])
+    for scale in (1, 10**4, 10**6):
+        fits = (numbers >= 19_700_101 * scale) & (numbers < 21_000_000 * scale)
+        if fits.any():
+            times[fits] = _from_digits(numbers[fits].astype(np.int64) * (10**6 // scale))
+    return times
+
+
+def _from_serial(days: NDArray[Any]) -> Micros:
+    """Eight decimals of a day cannot hold milliseconds, so those mean whole seconds."""
+    step = np.where(np.abs(days - np.round(days, 8)) < 1e-11, _SECOND, 1000)
+    return np.round((days - _SERIAL_1970) * (_DAY / step)).astype(np.int64) * step
+
+
+def _from_digits(digits: Micros) -> Micros:
+    """Numbers of the form YYYYMMDDhhmmss."""
+    days, position = np.unique(digits // 10**6, return_inverse=True)
+    starts = _date_table([str(day) for day in days])[position, 0]
+    hour, minute, second = digits // 10**4 % 100, digits // 100 % 100, digits % 100
+    valid = (starts != NO_TIME) & (hour < 24) & (minute < 60) & (second < 60)
+    return np.where(valid, starts + (hour * 3600 + minute * 60 + second) * _SECOND, NO_TIME)
+
+
+def _read_text(
+    chunks: list[pa.Array], counter: bool, fallback: DateOrder | None, forced: DateOrder | None
+) -> tuple[Micros, DateOrder | None]:
+    """Read under every order of day and month, and keep the one that the whole column fits."""
+    known: dict[str, tuple[int | None, ...]] = {}
+    parts = [_read_every_way(chunk, counter, known) for chunk in chunks]
+    order = forced or _choose_order(known, fallback)
+    index = ORDERS.index(order or "dmy")
+    return np.concatenate([part.pick(index) for part in parts]), order
+
+
+@dataclass(frozen=True)
+class _Readings:
+    """For each row a position in `starts` (one column per order), and what to add to it."""
+
+    starts: Micros
+    position: NDArray[np.int32]
+    extra: Micros
+
+    def pick(self, order: int) -> Micros:
+        start = self.starts[self.position, order]
+        return np.where(start == NO_TIME, NO_TIME, start + self.extra)
+
+
+def _read_every_way(
+    chunk: pa.Array, counter: bool, known: dict[str, tuple[int | None, ...]]
+) -> _Readings:
+    cells = encode(chunk)
+    numeric = matches(cells.values, r"^[^:/a-df-zA-DF-Z]*$")
+    numbers = np.full(len(cells.values), NO_TIME)
+    numbers[numeric] = _read_numbers(cells.values.filter(numeric), counter)
+    dated = numbers == NO_TIME
+    keys, extra = _cut_clock(cells.values.filter(dated))
+    hours = encode(keys)
+    texts = hours.values.to_pylist()
+    known.update({text: read_date(text) for text in texts if text not in known})
+    # Two more rows: zero, to which a number's time is added, and no time for missing cells.
+    starts = _stack([*(known[text] for text in texts), (0, 0, 0), (None, None, None)])
+    position = np.full(len(numbers), len(texts), np.int32)
+    position[dated], numbers[dated] = hours.codes, extra
+    return _Readings(starts, cells.spread(position, -1), cells.spread(numbers, 0))
+
+
+def _read_numbers(text: pa.Array, counter: bool) -> Micros:
+    numbers = parse_numbers(text)
+    times = _from_numbers(numbers.values, counter)
+    long = matches(numbers.text, r"^([1-8]\d{18}|\d{16,18})$")
+    times[long] = _from_numbers(numbers.text.filter(long).cast(pa.int64()).to_numpy(), counter)
+    # `1.7E+12` is what a spreadsheet leaves of a time: it is off by days.
+    times[matches(text, r"^\d([.,]\d{1,6})?E\+\d+$")] = NO_TIME
+    return times
+
+
+def _cut_clock(text: pa.Array) -> tuple[pa.Array, Micros]:
+    """Each text less its minutes and seconds, and those in microseconds."""
+    text = pc.replace_substring(text, CLOCK, " ")
+    parts = pc.extract_regex(text, rf"^(?P<before>[^:]*){_CLOCK}(?P<after>.*)$")
+    before, minute, second, fraction, after = parts.flatten()
+
+    def number(digits: pa.Array, width: int) -> Micros:
+        return pc.ascii_rpad(digits.fill_null(""), width, "0").cast(pa.int64()).to_numpy()
+
+    keys = pc.coalesce(pc.binary_join_element_wise(before, after, CLOCK), text)
+    return keys, (number(minute, 2) * 60 + number(second, 2)) * _SECOND + number(fraction, 6)
+
+
+def _read_dates(text: pa.Array) -> Micros:
+    return _date_table(_cut_clock(text)[0].to_pylist())
+
+
+def _date_table(texts: list[str]) -> Micros:
+    return _stack([read_date(text) for text in texts])
+
+
+def _stack(readings: list[tuple[int | None, ...]]) -> Micros:
+    rows = [[NO_TIME if time is None else time for time in reading] for reading in readings]
+    return np.array(rows, np.int64).reshape(-1, len(ORDERS))
+
+
+def _choose_order(
+    known: dict[str, tuple[int | None, ...]], fallback: DateOrder | None
+) -> DateOrder | None:
+    texts = [text for text, times in known.items() if len(set(times)) > 1]
+    if not texts:
+        return None
+    table = _stack([known[text] for text in texts])
+    fits = table != NO_TIME
+    day_only, month_only = fits[:, 0] & ~fits[:, 1], fits[:, 1] & ~fits[:, 0]
+    fewer, more = sorted((day_only.sum(), month_only.sum()))
+    if fewer > 0.05 * more and not fits[:, 2].all():
+        one, other = (_shown(texts[mask.argmax()]) for mask in (day_only, month_only))
+        raise OpenDateOrder(f"{one} has the day first but {other} has the month first")
+    return _best_order(texts, table, fallback)
+
+
+def _best_order(texts: list[str], table: Micros, fallback: DateOrder | None) -> DateOrder | None:
+    fits = table != NO_TIME
+    counts = fits.sum(axis=0)
+    best = [index for index in range(len(ORDERS)) if counts[index] == counts.max()]
+    if fallback and ORDERS.index(fallback) in best:
+        return fallback
+    # Nearly every `31/12/24` also fits with the year first, which would stretch it over decades.
+    spans = [np.ptp(table[fits[:, index], index]) for index in best]
+    if best[-1] == ORDERS.index("ymd") and len(best) > 1 and spans[-1] >= min(spans[:-1]):
+        best.pop()
+    differ = (table[:, best] != table[:, best[:1]]).any(axis=1)
+    if differ.any():
+        orders = " and ".join(ORDERS[index] for index in best)
+        raise OpenDateOrder(
+            f"dates such as {_shown(texts[differ.argmax()])} may have the day or the month "
+            f"first (the whole column fits {orders})"
+        )
+    return ORDERS[best[0]] if len(best) == 1 else None
+
+
+def _shown(key: str) -> str:
+    return quoted(
+        key.partition(CLOCK)[0].rstrip("0123456789").strip(" T,") if CLOCK in key else key
+    )

@@ -1,0 +1,156 @@
+"""Reading the user's tables: for training, and later ones in the way that training read its own."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recsys.config import Config
+from recsys.config.reading import DataConfig
+from recsys.data.dataset import Dataset, Events
+from recsys.data.ingest.builder import Assembly
+from recsys.data.ingest.columns import read_id_column, take_ids, take_times
+from recsys.data.ingest.entity_tables import check_filled, id_column, ids_of, make_listing
+from recsys.data.ingest.events import Log, arrange, sift, take_signals
+from recsys.data.ingest.formats.arrow import cell_text
+from recsys.data.ingest.formats.files import TableInput, load
+from recsys.data.ingest.formats.header import Hints
+from recsys.data.ingest.infer import event_weights as weights
+from recsys.data.ingest.infer import names
+from recsys.data.ingest.infer.feature_types import convert, convert_unused, infer_use
+from recsys.data.ingest.infer.roles import adopt_header, later_roles
+from recsys.data.ingest.parse.ids import clean_ids
+from recsys.data.ingest.parse.text import Coded, encode
+from recsys.data.ingest.rejections import Sieve, write_rejected
+from recsys.schema import Schema
+
+__all__ = [
+    "TableInput",
+    "event_is_kept",
+    "event_weight",
+    "normalize_ids",
+    "read_dataset",
+    "read_events",
+    "read_ids",
+    "read_items",
+]
+
+
+def read_dataset(
+    events: TableInput,
+    items: TableInput | None = None,
+    users: TableInput | None = None,
+    config: Config | None = None,
+    rejected: Path | None = None,
+) -> Dataset:
+    """Read and clean everything that training needs. `rejected` gets the rows left out."""
+    tables = {role: s for role, s in (("item", items), ("user", users)) if s is not None}
+    assembly = Assembly(events, tables, config or Config())
+    dataset = assembly.dataset()
+    if rejected is not None:
+        write_rejected(rejected, assembly.left_out())
+    del assembly  # Its arrays are as large as the dataset.
+    pa.default_memory_pool().release_unused()
+    return dataset
+
+
+def read_events(source: TableInput, schema: Schema) -> Events:
+    """Later events. There may be none, and they may lack the time, event or value column."""
+    table = load(source, "events", _hints(schema, ("user", "item")))
+    if not table.rows_read:
+        return _no_events(schema)
+    sieve = Sieve(table)
+    sieve.check(schema.max_broken)
+    roles = later_roles(table, schema)
+    times = take_times(table, roles, schema.time_format, None).values if "time" in roles else None
+    signals = take_signals(table, roles, schema.decimal)
+    users, items = (
+        read_id_column(table, roles[role], take_ids(table, roles[role]), ids_of(schema, role))
+        for role in ("user", "item")
+    )
+    log = Log(users, items, times, signals)
+    weight = sift(log, schema.weighting, sieve)
+    sieve.check(schema.max_broken)
+    return arrange(log, weight, sieve)[0]
+
+
+def read_items(source: TableInput, schema: Schema, notices: list[str] | None = None) -> pa.Table:
+    """Today's catalogue, like `Attributes.table`. What the user should know joins `notices`."""
+    table = load(source, "items", _hints(schema, ("item",)))
+    check_filled(table, "item")
+    adopt_header(table, schema.item_ids.table_header)
+    name = id_column(table, "item", _id_names(schema, "item"), None)
+    listed = make_listing(table, take_ids(table, name), name, "item", schema)
+    features = {feature.name: feature for feature in schema.item_features}
+    trained = [*features, *filter(None, [schema.title]), *schema.item_ids.table_header]
+    columns = {"item_id": listed.ids}
+    for name, column in listed.columns.items():
+        known = names.find(name, trained)
+        name = known if known and known not in (*listed.columns, *columns) else name
+        if name in features:
+            values = convert(column, features[name])
+        else:
+            values = convert_unused(column, infer_use(column, None))
+        columns[name] = Coded(values, column.cells.codes).decode()
+    if notices is not None:
+        notices += table.notices
+    return pa.table(columns)
+
+
+def read_ids(source: TableInput, schema: Schema, role: str) -> pa.Array:
+    """The distinct ids of a list or of a table's `user` or `item` column, in their order."""
+    table = load(source, f"{role} ids", _hints(schema, (role,), id_list=True))
+    if not table.rows_read:
+        return pa.array([], pa.string())
+    Sieve(table).check(0)
+    adopt_header(table, ids_of(schema, role).table_header)
+    ids = take_ids(table, id_column(table, role, _id_names(schema, role), None))
+    ids = read_id_column(table, role, ids, ids_of(schema, role))
+    return pc.unique(ids.decode().drop_null())
+
+
+def normalize_ids(ids: pa.Array, schema: Schema, role: str) -> pa.Array:
+    """Ids from a caller as a file's would be read: trimmed text, null where there is none."""
+    form = ids_of(schema, role)
+    return clean_ids(encode(ids), verbatim=form.verbatim, missing=form.missing).decode()
+
+
+def event_weight(schema: Schema, event: str | None, value: float | None) -> float:
+    """The weight that a file's row would get, or 0 if that row would be left out."""
+    return _weigh(schema, event, value) or 0.0
+
+
+def event_is_kept(schema: Schema, event: str | None, value: float | None) -> bool:
+    """False for what a file's reader leaves out, such as a cancellation."""
+    return _weigh(schema, event, value) is not None
+
+
+def _weigh(schema: Schema, event: str | None, value: float | None) -> float | None:
+    weighting = schema.weighting
+    key = weights.event_key(cell_text(event) or "") if "event" in schema.columns else ""
+    by_name = np.array([weights.name_weight(weighting, key)], np.float32)
+    if value is None or "value" not in schema.columns:
+        return float(by_name[0])
+    name = Coded(pa.array([key]), np.array([0 if key else -1], np.int32))
+    values = weights.given_values(weighting, np.array([value], float), name)
+    cancelled = weighting.value_kind == "quantity" and values[0] <= 0
+    if cancelled or math.isinf(value) or weights.off_scale(weighting, values)[0]:
+        return None
+    return float(weights.weigh(weighting, by_name, values)[0])
+
+
+def _id_names(schema: Schema, role: str) -> list[str]:
+    return [*filter(None, [ids_of(schema, role).table_column]), schema.columns[role]]
+
+
+def _hints(schema: Schema, roles: tuple[str, ...], *, id_list: bool = False) -> Hints:
+    known = tuple(name for role in roles for name in _id_names(schema, role))
+    return Hints(DataConfig(encoding=schema.encoding), known, roles=roles, id_list=id_list)
+
+
+def _no_events(schema: Schema) -> Events:
+    ids, codes = pa.array([], pa.string()), np.empty(0, np.int32)
+    time = np.empty(0, np.int64) if schema.timed else None
+    return Events(ids, ids, codes, codes, time, np.empty(0, np.float32), {})

@@ -1,0 +1,100 @@
+"""The account of rows that are left out."""
+
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pyarrow import csv
+
+from recsys.data.ingest.formats.csv import WRONG_WIDTH
+from recsys.data.ingest.formats.json import NOT_A_RECORD
+from recsys.data.ingest.formats.table import LeftOut, RawTable
+from recsys.data.ingest.spreadsheet import defuse_formulas
+from recsys.errors import InputError
+
+NO_USER = "no user"
+NO_ITEM = "no item"
+BAD_TIME = "missing or unreadable time"
+BAD_VALUE = "unreadable value"
+OFF_SCALE = "rating outside the scale"
+NEGATIVE = "negative quantity"
+ZERO = "zero quantity"
+DUPLICATE = "duplicate"
+TOTAL = "row of totals"
+REPEATED_ID = "id listed again further down"
+
+_REMEDIES = {
+    WRONG_WIDTH: "Put cells that hold the separator in quotes, or set data.separator. Each "
+    "row needs the same columns, so a file with one line per user must become one row per event",
+    NOT_A_RECORD: "Write each record as one JSON object",
+    BAD_TIME: 'Write times as 2024-01-31 09:30:00, or set data.time to another column or to ""',
+    BAD_VALUE: 'Write numbers there, or set data.value to another column or to ""',
+    OFF_SCALE: "Set data.rating_scale or data.value_kind",
+}
+"""The reasons that make a row broken. The others are normal in a log."""
+_ALWAYS_TOLERATED = 2
+
+
+class Sieve:
+    """Gives each row of a table the first reason that leaves it out."""
+
+    def __init__(self, table: RawTable) -> None:
+        self.table = table
+        self.kept = np.ones(len(table), bool)
+        self.left_out = list(table.left_out)
+
+    def drop(self, rows: NDArray[np.bool_], reason: str) -> None:
+        self.left_out += self.table.locate(rows & self.kept, reason)
+        self.kept &= ~rows
+
+    def counts(self) -> dict[str, int]:
+        counts: Counter[str] = Counter()
+        for rows in self.left_out:
+            counts[rows.reason] += len(rows.lines)
+        return dict(sorted(counts.items()))
+
+    def check(self, limit: float) -> None:
+        """Stop if too many rows are broken. A footer or two never stops a small file."""
+        broken = {reason: n for reason, n in self.counts().items() if reason in _REMEDIES}
+        count, total = sum(broken.values()), self.table.rows_read
+        if count <= limit * total or (limit and count <= _ALWAYS_TOLERATED < total - count):
+            return
+        reason = max(broken, key=lambda name: broken[name])
+        first = next(rows for rows in self.left_out if rows.reason == reason)
+        raise InputError(
+            f"{self.table.name}: {count:,} of {total:,} rows are broken, more than the "
+            f"{limit * 100:g}% that data.max_broken allows. The main cause is: {reason}, first in "
+            f"{first.file}, line {first.lines[0]}. {_REMEDIES[reason]}."
+        )
+
+
+def write_rejected(path: Path, left_out: list[LeftOut]) -> None:
+    files: dict[str, list[LeftOut]] = {}
+    for rows in left_out:
+        files.setdefault(rows.file, []).append(rows)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("wb") as stream:
+            stream.write(b"file,line,reason\n")
+            for file, groups in files.items():
+                csv.write_csv(_rows(file, groups), stream, csv.WriteOptions(include_header=False))
+    except OSError as error:
+        raise InputError(
+            f"{path}: {error.strerror}. Choose a folder that can be written."
+        ) from None
+
+
+def _rows(file: str, groups: list[LeftOut]) -> pa.Table:
+    lines = np.concatenate([rows.lines for rows in groups])
+    reasons = np.repeat(np.arange(len(groups), dtype=np.int32), [len(g.lines) for g in groups])
+    order = np.argsort(lines, kind="stable")
+    name = defuse_formulas(pa.array([file]))[0]
+    return pa.table(
+        {
+            "file": pa.DictionaryArray.from_arrays(np.zeros(len(lines), np.int8), name),
+            "line": lines[order],
+            "reason": pa.DictionaryArray.from_arrays(reasons[order], [g.reason for g in groups]),
+        }
+    )

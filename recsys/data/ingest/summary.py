@@ -1,0 +1,95 @@
+"""Figures and hashes of a dataset."""
+
+import hashlib
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recsys.data.dataset import Attributes, Events
+from recsys.data.ingest.entity_tables import Listing
+from recsys.data.ingest.parse.text import flags, listing, quoted
+
+
+def digest(events: Events) -> str:
+    """A hash of the cleaned events, whatever form their file had."""
+    state = hashlib.sha256(b"events 1")
+    for ids in (events.user_ids, events.item_ids):
+        _hash_column(state, ids)
+    for numbers in (events.user, events.item, events.time, events.weight):
+        if numbers is not None:
+            state.update(np.ascontiguousarray(numbers).data)
+    return state.hexdigest()
+
+
+def fingerprint(events_digest: str, *attributes: Attributes) -> str:
+    state = hashlib.sha256(events_digest.encode())
+    for each in attributes:
+        state.update(each.listed.tobytes())
+        for table in (each.table, each.features):
+            for name in sorted(table.column_names):
+                state.update(f"{name!r} {table[name].type}".encode())
+                _hash_column(state, table[name].combine_chunks())
+    return state.hexdigest()
+
+
+def _hash_column(state: Any, column: pa.Array) -> None:
+    """Hashes values and not buffers, whose padding and slicing may differ."""
+    state.update(len(column).to_bytes(8, "little") + flags(column.is_valid()).tobytes())
+    column = column.drop_null()
+    if pa.types.is_list(column.type):
+        state.update(pc.list_value_length(column).to_numpy().tobytes())
+        _hash_column(state, column.flatten())
+    elif column.type == pa.string():
+        state.update(pc.binary_length(column).to_numpy().tobytes())
+        whole = pa.ListArray.from_arrays([0, len(column)], column)
+        state.update(pc.binary_join(whole, "")[0].as_buffer())
+    else:
+        state.update(column.to_numpy(zero_copy_only=False).tobytes())
+
+
+def event_figures(events: Events) -> dict[str, Any]:
+    times = events.time
+    return {
+        "events": len(events),
+        "users": len(events.user_ids),
+        "items": len(events.item_ids),
+        "rejected": events.rejected,
+        "first_time": None if times is None else _iso(times.min()),
+        "last_time": None if times is None else _iso(times.max()),
+        "successes": int((events.weight > 0).sum()),
+        "dislikes": int((events.weight < 0).sum()),
+        "digest": digest(events),
+    }
+
+
+def _iso(micros: np.int64) -> str:
+    moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=int(micros))
+    return moment.isoformat().replace("+00:00", "Z")
+
+
+def event_notices(events: Events) -> Iterator[str]:
+    counts = np.bincount(events.user)
+    busiest = int(counts.argmax())
+    if counts[busiest] > max(10_000, 0.1 * len(events)) and len(counts) >= 20:
+        yield (
+            f"User {quoted(events.user_ids[busiest])} has {counts[busiest]:,} of the "
+            f"{len(events):,} events. If it is a bot or stands for all guests, list it in "
+            "data.missing_ids."
+        )
+    if counts[busiest] == 1:
+        yield "No user has more than one event, so lists can hardly be personal. Check data.user."
+
+
+def coverage_notices(role: str, active: pa.Array, listed: Listing) -> Iterator[str]:
+    absent = active.filter(pc.invert(pc.is_in(active, listed.ids)))
+    if len(absent) > 0.2 * len(active):
+        yield (
+            f"Only {len(active) - len(absent):,} of the events' {len(active):,} {role}s are in the "
+            f"{role} table {listed.sieve.table.name}. The events have ids such as "
+            f"{listing(absent[:3].to_pylist())}, the table {listing(listed.ids[:3].to_pylist())}. "
+            "Check that both use the same ids, with the same leading zeros."
+        )

@@ -1,0 +1,154 @@
+"""The log as the models see it at each moment, with nothing of what came later."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from recsys.config import Config
+from recsys.data.arrays import BoolArray, Indices, run_starts
+from recsys.data.dataset import Dataset
+from recsys.data.histories import Histories
+from recsys.data.requests import RawFeatures, Requests, positions_in
+from recsys.data.split import DAY, TRAIN, Split, split_log
+from recsys.errors import InputError
+from recsys.schema import Schema
+
+REPEAT_SHARE = 0.05
+WIDE, NARROW, NARROW_FROM = 128, 64, 50_000
+"""Wide vectors make better lists; for a large catalogue, they cost too much time and memory."""
+
+
+@dataclass(frozen=True)
+class SplitDataset:
+    """Items are in the order of the period that first knows them, so each period's are a prefix."""
+
+    schema: Schema
+    config: Config
+    log: Histories
+    split: Split
+    known: tuple[int, ...]
+    """How many items are known by the end of each period."""
+    repeats: bool
+    items: pa.Table
+    item_cells: RawFeatures
+    users: pa.Table
+    user_cells: RawFeatures
+    described: BoolArray
+
+    @property
+    def last(self) -> int:
+        return self.split.last
+
+    def until(self, period: int) -> Histories:
+        return self.log if period >= self.last else self.log.select(self.split.period <= period)
+
+    def end(self, period: int) -> int:
+        """The last moment of a period."""
+        if period < len(self.split.cuts):
+            return self.split.cuts[period]
+        return int(self.log.time[self.split.period <= period].max())
+
+    def queries(self, users: Indices, period: int) -> Requests:
+        histories = self.until(period).take(users)
+        cells, described = self.user_cells.take(users), self.described[users]
+        return Requests(histories, cells, described)
+
+    def active(self, period: int, most: int) -> Indices:
+        """A seeded sample of the users who have events by the end of a period."""
+        users = np.flatnonzero(self.until(period).lengths)
+        return np.random.default_rng(self.config.seed).permutation(users)[:most]
+
+    def describe_split(self) -> dict[str, Any]:
+        split = self.split
+        counts, windows = np.bincount(split.period, minlength=3), len(split.validation)
+        parts = np.split(counts, [1, 1 + windows])
+        return {
+            "method": split.method,
+            "window_days": split.window / DAY if split.cuts and split.window else None,
+            "validation_windows": windows,
+            "validation_from": _iso(split.cuts[0]) if split.cuts else None,
+            "test_from": _iso(split.cuts[-1]) if split.method == "time" else None,
+            "events": {
+                name: int(part.sum())
+                for name, part in zip(("train", "validation", "test"), parts, strict=True)
+            },
+        }
+
+
+def prepare(dataset: Dataset) -> SplitDataset:
+    config, schema = dataset.config, dataset.schema
+    log = _log(dataset)
+    if not (log.weight > 0).any():
+        raise InputError(
+            "No event is a success: all are dislikes, low ratings or weigh 0. "
+            "Check data.event_weights and data.value."
+        )
+    split = split_log(log, schema.timed, config.split, config.seed)
+    first_period = np.where(dataset.items.listed, TRAIN, split.last).astype(np.int8)
+    for period in range(split.last):
+        met = log.item[split.period == period]
+        first_period[met] = np.minimum(first_period[met], period)
+    order = np.argsort(first_period, kind="stable")
+    log = Histories(log.offsets, np.argsort(order).astype(np.int32)[log.item], log.time, log.weight)
+    # Baskets are shuffled by the new rows, on which later periods have no effect.
+    log = log.in_time_order() if schema.timed else log
+    user_cells = RawFeatures.of(dataset.users.features, schema.user_features)
+    has_cells = (user_cells.text != "").any(1) | ~np.isnan(user_cells.numbers).all(1)
+    known = tuple(np.cumsum(np.bincount(first_period, minlength=split.last + 1)).tolist())
+    return SplitDataset(
+        schema=schema,
+        config=_resolved(config, split, known[TRAIN]),
+        log=log,
+        split=split,
+        known=known,
+        repeats=people_repeat(log.select(split.period == TRAIN), split.window),
+        items=dataset.items.table.take(order),
+        item_cells=RawFeatures.of(dataset.items.features.take(order), schema.item_features),
+        users=dataset.users.features,
+        user_cells=user_cells,
+        described=dataset.users.listed & has_cells,
+    )
+
+
+def people_repeat(log: Histories, window: int | None) -> bool:
+    """Whether users who come back also come back to items.
+
+    Steps of one visit, such as a view and then a purchase, are not a repeat.
+    """
+    log = log.select(log.weight > 0)
+    moment = log.time if window else np.arange(len(log.item))
+    pause = window // 14 if window else 0
+    returned = moment - moment[log.offsets[log.owner]] > pause
+    keys = log.keys()
+    order = np.argsort(keys, kind="stable")
+    starts = run_starts(keys[order])
+    first = moment[order][starts][np.cumsum(starts) - 1]
+    return bool((moment[order] - first > pause).sum() > REPEAT_SHARE * returned.sum())
+
+
+def _log(dataset: Dataset) -> Histories:
+    events = dataset.events
+    users = positions_in(dataset.users.table.column(0).combine_chunks(), events.user_ids)
+    items = positions_in(dataset.items.table.column(0).combine_chunks(), events.item_ids)
+    time = np.zeros(len(events), np.int64) if events.time is None else events.time
+    count = len(dataset.users.table)
+    log = Histories.pack(count, users[events.user], items[events.item], time, events.weight)
+    return log if events.time is None else log.in_time_order()
+
+
+def _resolved(config: Config, split: Split, items: int) -> Config:
+    days = split.window / DAY if split.cuts and split.window else config.split.days
+    dim = config.retrieval.dim or (WIDE if items < NARROW_FROM else NARROW)
+    sections = {
+        "split": config.split.model_copy(update={"method": split.method, "days": days}),
+        "retrieval": config.retrieval.model_copy(update={"dim": dim}),
+    }
+    return config.model_copy(update=sections)
+
+
+def _iso(microseconds: int) -> str:
+    moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=microseconds)
+    return moment.isoformat(timespec="seconds")

@@ -1,0 +1,1 @@
+"""The candidate sources, which propose items for the ranker to order."""

@@ -1,0 +1,1 @@
+"""The trained models as the signatures of a SavedModel."""

@@ -1,0 +1,1 @@
+"""The ranker, its features, and the baselines that it must beat."""

@@ -1,0 +1,66 @@
+"""The model that orders a user's candidates."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from recsys.data.arrays import FloatArray
+from recsys.models.base import MeanLossModel
+from recsys.models.framework import tf, tf_keras, tfrs
+from recsys.models.retrieval.towers import dense
+
+HIDDEN = 48
+WEIGHT_DECAY = 0.01
+FARTHEST = 6.0
+"""Standard deviations at which a feature is cut off, since counts drift after training."""
+
+
+class Ranker(MeanLossModel):
+    """Maps features `[users, candidates, features]` to scores `[users, candidates]`.
+
+    It starts as retrieval's order, the first feature, so a short log cannot leave it at random.
+    A batch holds `features`, the `gains` `[users, candidates]` and a `mask` of real candidates.
+    """
+
+    def __init__(self, width: int, seed: int) -> None:
+        super().__init__("ranker")
+        self.centre = self.add_weight("centre", [width], initializer="zeros", trainable=False)
+        self.scale = self.add_weight("scale", [width], initializer="ones", trainable=False)
+        start = tf_keras.initializers.Constant(np.eye(width, 1))
+        self.linear = tf_keras.layers.Dense(1, None, False, start, name="linear")
+        spread = tf_keras.initializers.TruncatedNormal(stddev=0.02, seed=seed)
+        self.cross = tfrs.layers.dcn.Cross(
+            kernel_initializer=spread, kernel_regularizer=_decay, name="cross"
+        )
+        self.hidden = dense("hidden", HIDDEN, seed + 1, "relu")
+        self.head = tf_keras.layers.Dense(1, None, False, "zeros", name="head")
+        self.hidden.kernel_regularizer = self.head.kernel_regularizer = _decay
+        self.task = tfrs.tasks.Ranking(loss=listwise_softmax)
+        self(tf.zeros([1, 1, width]))
+
+    def adapt(self, features: FloatArray) -> None:
+        """Standardise like these rows. A feature that never varied in them is switched off."""
+        spread = features.std(0, dtype=np.float64)
+        self.centre.assign(features.mean(0, dtype=np.float64))
+        self.scale.assign(np.where(spread > 1e-4, 1 / np.maximum(spread, 1e-2), 0))
+
+    def call(self, features: tf.Tensor) -> tf.Tensor:
+        flat = tf.reshape(features, [-1, features.shape[-1]])
+        flat = tf.clip_by_value((flat - self.centre) * self.scale, -FARTHEST, FARTHEST)
+        scores = self.linear(flat) + self.head(self.hidden(self.cross(flat)))
+        return tf.reshape(scores, tf.shape(features)[:2])
+
+    def compute_loss(self, inputs: Mapping[str, tf.Tensor], training: bool = False) -> tf.Tensor:
+        scores = self(tf.cast(inputs["features"], tf.float32))
+        return self.task(inputs["gains"], tf.where(inputs["mask"], scores, -1e4))
+
+
+def _decay(kernel: tf.Tensor) -> tf.Tensor:
+    """Only the linear part is free, so few users give a simple ranker."""
+    return WEIGHT_DECAY * tf.nn.l2_loss(kernel)
+
+
+def listwise_softmax(y_true: tf.Tensor, y_pred: tf.Tensor, sample_weight: None) -> tf.Tensor:
+    """Cross-entropy of each list, in which every success counts by its gain."""
+    losses = -y_true * tf.nn.log_softmax(y_pred)
+    return tf.math.divide_no_nan(tf.reduce_sum(losses), tf.reduce_sum(y_true))

@@ -1,0 +1,1 @@
+"""The two-tower retrieval model and its training examples."""

@@ -1,0 +1,206 @@
+"""The nearest-neighbour index, tuned by its measured recall and never by timing."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from recsys.config.training import IndexConfig
+from recsys.data.arrays import FloatArray
+from recsys.serving.bundle.manifest import IndexInfo
+from recsys.serving.bundle.model import import_scann
+
+PARTITIONED_FROM = 50_000
+"""Below this many items, scoring all of them is about as fast and misses nothing."""
+NEIGHBOURS, FEW_NEIGHBOURS = 100, 20
+REORDER_FACTORS = (20, 15, 12, 10, 8, 6, 5, 4, 3, 2.5, 2, 1.5)
+REORDER_COST = 100
+"""Scoring one neighbour again takes about as long as scanning this many quantised vectors."""
+QUERIES_AT_ONCE = 64
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How hard a partitioned index searches."""
+
+    leaves: int
+    reorder: float
+    """Neighbours that are scored again exactly, for each one asked for."""
+    growth: float = 0.5
+    """Asking for `k` neighbours searches `leaves * (k / NEIGHBOURS) ** growth` leaves.
+
+    Past `NEIGHBOURS`, where nothing was measured, the leaves grow in proportion.
+    """
+
+
+class Index(tf.Module):
+    """`search(queries, k)` gives `rows` and `scores`, both `[queries, k]` and best first."""
+
+    def __init__(self, state: Any, dim: int, effort: Effort | None = None, leaves: int = 0) -> None:
+        super().__init__()
+        self.state = state
+        inputs = [tf.TensorSpec([None, dim], tf.float32), tf.TensorSpec([], tf.int32)]
+
+        def search(queries: tf.Tensor, k: tf.Tensor) -> dict[str, tf.Tensor]:
+            if isinstance(state, tf.Variable):
+                products = tf.matmul(queries, state, transpose_b=True)
+                scores, rows = tf.math.top_k(products, tf.minimum(k, tf.shape(products)[1]))
+            else:
+                searcher = import_scann().searcher_from_module(state)
+                rows, scores = _search(searcher, queries, k, effort, leaves)
+            return _completed(rows, scores, k)
+
+        self.search = tf.function(search, input_signature=inputs, autograph=False)
+        # Traced now, or TensorFlow would take each new index for a function that retraces.
+        self.search.get_concrete_function()
+
+
+def build_index(
+    vectors: FloatArray, queries: FloatArray, config: IndexConfig
+) -> tuple[Index, IndexInfo]:
+    """Tune on half of the real `queries`, and measure the recall on the other half."""
+    dim, neighbours = vectors.shape[1], min(NEIGHBOURS, len(vectors))
+    truth = exact_scores(vectors, queries, neighbours)
+    tuning, judging = slice(0, len(queries) // 2), slice(len(queries) // 2, None)
+
+    def described(index: Index, **details: Any) -> tuple[Index, IndexInfo]:
+        found = index.search(queries[judging], neighbours)["scores"].numpy()
+        return index, IndexInfo(
+            kind=config.kind,
+            partitioned=bool(details),
+            recall=float(recalls(found, truth[judging]).mean()),
+            target=config.recall,
+            neighbours=neighbours,
+            queries=len(found),
+            **details,
+        )
+
+    if config.kind == "exact":
+        return described(Index(tf.Variable(vectors, trainable=False), dim))
+    builder = import_scann().builder(vectors, neighbours, "dot_product")
+    if len(vectors) >= PARTITIONED_FROM and len(queries) > 1:
+        leaves = round(2 * math.sqrt(len(vectors)))
+        searcher = _partitioned(vectors, leaves)
+        leaf_size = len(vectors) / leaves
+        effort = _tune(searcher, queries[tuning], truth[tuning], leaves, leaf_size, config.recall)
+        state = _stored(searcher)
+        while effort is not None:
+            details = {"leaves": leaves, "leaves_searched": effort.leaves}
+            index, info = described(Index(state, dim, effort, leaves), **details)
+            if info.recall >= config.recall:
+                return index, info
+            more = replace(effort, leaves=math.ceil(1.2 * effort.leaves))
+            effort = more if more.leaves <= leaves else None
+    return described(Index(_stored(builder.score_brute_force().build()), dim))
+
+
+def exact_scores(vectors: FloatArray, queries: FloatArray, k: int) -> FloatArray:
+    """Each query's `k` highest scores."""
+    table = tf.constant(vectors)
+    parts = np.split(queries, range(QUERIES_AT_ONCE, len(queries), QUERIES_AT_ONCE))
+    return np.vstack(
+        [tf.math.top_k(tf.matmul(p, table, transpose_b=True), k).values for p in parts]
+    )
+
+
+def recalls(found: FloatArray, truth: FloatArray) -> FloatArray:
+    """For each query, the share of its results that score as high as a true neighbour."""
+    return (found >= truth[:, -1:] - 1e-6).mean(1)
+
+
+def _partitioned(vectors: FloatArray, leaves: int) -> Any:
+    builder = import_scann().builder(vectors, NEIGHBOURS, "dot_product")
+    # With the default random start, two builds on the same vectors differ.
+    builder.tree(
+        leaves,
+        leaves // 10,
+        training_sample_size=min(len(vectors), 100 * leaves),
+        min_partition_size=1,
+        spherical=True,
+        quantize_centroids=True,
+        random_init=False,
+        avq=2.5,  # Refits the centres, which leaves less for the 4-bit codes to carry.
+    )
+    builder.score_ah(2, anisotropic_quantization_threshold=0.2, training_sample_size=50_000)
+    return builder.reorder(4 * NEIGHBOURS).build()
+
+
+def _stored(searcher: Any) -> Any:
+    """Move a searcher into variables, and free the copy that ScaNN would keep for ever."""
+    state = searcher.serialize_to_module()
+    tf.raw_ops.DestroyResourceOp(resource=searcher.searcher_handle)
+    return state
+
+
+def _tune(
+    searcher: Any,
+    queries: FloatArray,
+    truth: FloatArray,
+    most: int,
+    leaf_size: float,
+    target: float,
+) -> Effort | None:
+    """The least effort that reaches the target with a margin; None if none does."""
+
+    def measured(effort: Effort, k: int = NEIGHBOURS) -> FloatArray:
+        rows, scores = _search(searcher, queries, k, effort, most)
+        return recalls(_completed(rows, scores, k)["scores"].numpy(), truth[:, :k])
+
+    def reaches(effort: Effort, k: int = NEIGHBOURS) -> bool:
+        recall = measured(effort, k)
+        return bool(recall.mean() - 1.5 * recall.std() / math.sqrt(len(recall)) >= target)
+
+    def least_leaves(reorder: float, start: int, limit: int) -> int | None:
+        return _least(lambda n: reaches(Effort(n, reorder)), limit, start)
+
+    # Reorder less and less, while the leaves that make up for it cost less than that saves.
+    best: Effort | None = None
+    for reorder in REORDER_FACTORS:
+        saved = (best.reorder - reorder) * NEIGHBOURS * REORDER_COST if best else math.inf
+        start = best.leaves if best else 1
+        leaves = least_leaves(reorder, start, int(min(most, start + saved / leaf_size)))
+        if leaves is None:
+            break
+        best = Effort(leaves, reorder)
+    if best is None:
+        return None
+    leaves, reorder = best.leaves, best.reorder
+    few = _least(lambda n: reaches(Effort(n, reorder, 0), FEW_NEIGHBOURS), leaves) or leaves
+    return Effort(leaves, reorder, math.log(few / leaves) / math.log(FEW_NEIGHBOURS / NEIGHBOURS))
+
+
+def _least(suffices: Callable[[int], bool], most: int, start: int = 1) -> int | None:
+    """The least number that suffices, to within 4%."""
+    low, high = start - 1, start
+    while not suffices(high):
+        if high == most:
+            return None
+        low, high = high, min(2 * high, most)
+    while high - low > max(1, high // 25):
+        middle = (low + high) // 2
+        low, high = (low, middle) if suffices(middle) else (middle, high)
+    return high
+
+
+def _search(searcher: Any, queries: Any, k: Any, effort: Effort | None, most: int) -> Any:
+    if effort is None:
+        return searcher.search_batched_parallel(queries, k)
+    scale = tf.cast(tf.maximum(k, FEW_NEIGHBOURS), tf.float32) / NEIGHBOURS
+    growth = tf.where(scale > 1, 1.0, float(effort.growth))
+    leaves = tf.minimum(tf.cast(tf.math.ceil(effort.leaves * scale**growth), tf.int32), most)
+    # Few neighbours need more to spare for each than many do.
+    reorder = tf.cast(effort.reorder * NEIGHBOURS * tf.maximum(scale, scale**0.7), tf.int32)
+    return searcher.search_batched_parallel(queries, k, tf.maximum(reorder, k), leaves)
+
+
+def _completed(rows: tf.Tensor, scores: tf.Tensor, k: Any) -> dict[str, tf.Tensor]:
+    """ScaNN may return too few columns, or pad with NaN scores that carry a real row."""
+    missing = tf.math.is_nan(scores)
+    padding = [[0, 0], [0, k - tf.shape(rows)[1]]]
+    return {
+        "rows": tf.pad(tf.where(missing, -1, rows), padding, constant_values=-1),
+        "scores": tf.pad(tf.where(missing, -np.inf, scores), padding, constant_values=-np.inf),
+    }

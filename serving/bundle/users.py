@@ -1,0 +1,92 @@
+"""The bundle's users and their histories: one Parquet file, sorted by id and read in parts."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from recsys.data.arrays import BoolArray, offsets_of
+from recsys.data.histories import Histories
+from recsys.data.requests import RawFeatures, Requests
+from recsys.schema import Feature
+
+GROUP_USERS = 16_384
+CACHE_BYTES = 512 * 2**20
+FEATURE = "feature:"
+
+
+def write_users(path: Path, features: pa.Table, histories: Histories, described: BoolArray) -> None:
+    """`features` has a row for each history, sorted by its first column, the id."""
+    columns = {"user_id": features.column(0), "described": described}
+    events = {"items": histories.item, "times": histories.time, "weights": histories.weight}
+    for name, values in events.items():
+        columns[name] = pa.LargeListArray.from_arrays(histories.offsets, values)
+    columns |= {FEATURE + name: features[name] for name in features.column_names[1:]}
+    table = pa.table(columns)
+    pq.write_table(table, path, row_group_size=GROUP_USERS, use_dictionary=False)
+
+
+class UserFile:
+    """Finds users without holding all of them in memory. Safe to share between threads."""
+
+    def __init__(self, path: Path, features: Sequence[Feature]) -> None:
+        # The file stays open, so a bundle that is replaced on disk goes on serving.
+        self._file = pq.ParquetFile(path)
+        self._features = features
+        self._lock = threading.Lock()
+        self._cache: OrderedDict[int, tuple[np.ndarray, pa.Table]] = OrderedDict()
+        self.cache_bytes = CACHE_BYTES
+        """A job that asks for users in sorted order can set this to 0."""
+        firsts = [ids[0].as_py() for ids in self.ids()]
+        self._firsts = np.array(firsts, object)
+
+    def __len__(self) -> int:
+        return int(self._file.metadata.num_rows)
+
+    def ids(self) -> Iterator[pa.Array]:
+        """All ids in sorted order, in parts."""
+        for group in range(self._file.num_row_groups):
+            with self._lock:
+                part = self._file.read_row_group(group, ["user_id"], use_threads=False)
+            yield part["user_id"].combine_chunks()
+
+    def lookup(self, ids: pa.Array) -> tuple[Requests, BoolArray]:
+        """A query for each id, and whether it is known. An unknown user has an empty history."""
+        wanted = ids.to_numpy(zero_copy_only=False)
+        groups = np.searchsorted(self._firsts, wanted, side="right") - 1
+        places = np.full(len(ids), -1)
+        parts, taken = [self._file.schema_arrow.empty_table()], 0
+        for group in np.unique(groups[groups >= 0]):
+            held, table = self._group(int(group))
+            asking = np.flatnonzero(groups == group)
+            rows = np.minimum(np.searchsorted(held, wanted[asking]), len(held) - 1)
+            found = held[rows] == wanted[asking]
+            parts.append(table.take(rows[found]))
+            places[asking[found]] = taken + np.arange(found.sum())
+            taken += int(found.sum())
+        known = places >= 0
+        return self._queries(pa.concat_tables(parts).take(pa.array(places, mask=~known))), known
+
+    def _group(self, group: int) -> tuple[np.ndarray, pa.Table]:
+        with self._lock:
+            if group not in self._cache:
+                held = sum(table.nbytes for _, table in self._cache.values())
+                while self._cache and held > self.cache_bytes:
+                    held -= self._cache.popitem(last=False)[1][1].nbytes
+                table = self._file.read_row_group(group, use_threads=False).combine_chunks()
+                self._cache[group] = table["user_id"].to_numpy(), table
+            self._cache.move_to_end(group)
+            return self._cache[group]
+
+    def _queries(self, table: pa.Table) -> Requests:
+        lists = [table[name].combine_chunks() for name in ("items", "times", "weights")]
+        offsets = offsets_of(lists[0].value_lengths().fill_null(0).to_numpy())
+        histories = Histories(offsets, *(column.flatten().to_numpy() for column in lists))
+        names = [feature.name for feature in self._features]
+        features = table.select([FEATURE + name for name in names])
+        cells = RawFeatures.of(features.rename_columns(names) if names else table, self._features)
+        return Requests(histories, cells, table["described"].fill_null(False).to_numpy())

@@ -1,0 +1,92 @@
+"""The items on offer: those of the bundle, or today's."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+
+from recsys.data.arrays import BoolArray, FloatArray, Indices, IntArray
+from recsys.data.requests import RawFeatures, positions_in
+from recsys.schema import Feature
+from recsys.serving.bundle.model import Model
+
+ENCODED_AT_ONCE = 50_000
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    """The model's items in the model's order, followed by the new ones."""
+
+    model: Model
+    table: pa.Table
+    listed: BoolArray
+    new_items: tf.Tensor
+    """What `encode_items` made of the new items."""
+
+    @classmethod
+    def of(cls, model: Model, items: pa.Table) -> Self:
+        return cls(model, items, np.ones(len(items), bool), tf.constant(model.tables["new_items"]))
+
+    def replaced(self, current_items: pa.Table, features: Sequence[Feature]) -> Self:
+        """Offer today's items. A column that today's table lacks keeps its trained values."""
+        trained = self.table.slice(0, self.known)
+        places = positions_in(
+            current_items.column(0).combine_chunks(), trained.column(0).combine_chunks()
+        )
+        is_new = np.ones(len(current_items), bool)
+        is_new[places[places >= 0]] = False
+        new = current_items.filter(is_new)
+        places = np.concatenate([places, np.flatnonzero(is_new)])
+        current = current_items.take(pa.array(places, mask=places < 0))
+
+        def padded(name: str) -> pa.ChunkedArray:
+            return pa.chunked_array([*trained[name].chunks, pa.nulls(len(new), trained[name].type)])
+
+        columns = {"item_id": pa.chunked_array(trained.column(0).chunks + new.column(0).chunks)}
+        columns |= {name: current[name] for name in current.column_names[1:]}
+        taken = {name.lower() for name in columns}
+        columns |= {
+            name: padded(name) for name in trained.column_names if name.lower() not in taken
+        }
+        parts = [self.model.tables["new_items"]] + [
+            self.model.encode_items(RawFeatures.of(new.slice(start, ENCODED_AT_ONCE), features))
+            for start in range(0, len(new), ENCODED_AT_ONCE)
+        ]
+        return type(self)(self.model, pa.table(columns), places >= 0, tf.concat(parts, 0))
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    @property
+    def known(self) -> int:
+        """How many rows are the model's own."""
+        return len(self.model.tables["vectors"])
+
+    @cached_property
+    def ids(self) -> pa.Array:
+        return self.table.column(0).combine_chunks()
+
+    @cached_property
+    def _rows(self) -> dict[str, int]:
+        return {item: row for row, item in enumerate(self.ids.to_pylist())}
+
+    def rows_of(self, ids: Sequence[str]) -> IntArray:
+        """Each id's row, or -1."""
+        return np.array([self._rows.get(item, -1) for item in ids], np.int32)
+
+    def vectors(self, rows: Indices) -> FloatArray:
+        known = self.model.tables["vectors"]
+        vectors = known[np.minimum(rows, len(known) - 1)]
+        is_new = rows >= len(known)
+        if is_new.any():
+            new = np.asarray(memoryview(self.new_items))
+            vectors[is_new] = new[rows[is_new] - len(known), : known.shape[1]]
+        return vectors
+
+    def rule_scores(self, rule: str) -> FloatArray:
+        """Every row's `popular` or `trending` score; new items have had no events."""
+        return np.pad(self.model.tables[rule], (0, len(self) - self.known))

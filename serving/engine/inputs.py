@@ -1,0 +1,110 @@
+"""A bundle's manifest with fresh events and today's items, read and checked without TensorFlow."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from recsys.data.dataset import Events
+from recsys.data.ingest.read import read_events, read_items
+from recsys.serving.bundle.manifest import ITEMS, Manifest, read_manifest
+from recsys.serving.engine.rules import Rules, find_column, matching
+from recsys.serving.registry.locate import locate
+
+UNKNOWN_ITEM = "unknown item"
+
+
+@dataclass(frozen=True)
+class InputPaths:
+    """Where the model, `--events` and `--items` are."""
+
+    run: Path
+    events: str | None = None
+    items: str | None = None
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What `InputPaths` held when they were read."""
+
+    folder: Path
+    manifest: Manifest
+    trained_ids: pa.Array
+    events: Events | None = None
+    current_items: pa.Table | None = None
+    remarks: tuple[str, ...] = ()
+    """What the reader said about today's items."""
+
+    @classmethod
+    def read(cls, sources: InputPaths) -> Self:
+        folder = locate(sources.run)
+        manifest = read_manifest(folder)
+        with pq.ParquetFile(folder / ITEMS) as file:
+            trained_ids = file.read(["item_id"]).column(0).combine_chunks()
+        return cls(folder, manifest, trained_ids).with_files(sources.events, sources.items)
+
+    def with_files(self, events: str | None, items: str | None) -> Self:
+        """Read these files. For one that is not given, what was read before stays."""
+        inputs, schema = self, self.manifest.data
+        if events is not None:
+            inputs = replace(inputs, events=read_events(events, schema))
+        if items is not None:
+            remarks: list[str] = []
+            current_items = read_items(items, schema, remarks)
+            inputs = replace(inputs, current_items=current_items, remarks=tuple(remarks))
+        return inputs
+
+    @property
+    def listed_ids(self) -> pa.Array:
+        return (
+            self.trained_ids
+            if self.current_items is None
+            else self.current_items.column(0).combine_chunks()
+        )
+
+    def unknown(self, item_ids: pa.Array) -> pa.Array:
+        """Whether each id is neither the model's nor today's."""
+        trained, listed = (pc.is_in(item_ids, ids) for ids in (self.trained_ids, self.listed_ids))
+        return pc.invert(pc.or_(trained, listed))
+
+    def check(self, rules: Rules) -> None:
+        """Refuse rules that do not fit the item columns."""
+        columns = {field.name.lower(): field for field in pq.read_schema(self.folder / ITEMS)}
+        if self.current_items is not None:
+            columns |= {field.name.lower(): field for field in self.current_items.schema}
+        items = pa.schema(columns.values()).empty_table()
+        if rules.where is not None:
+            matching(items, rules.where)
+        for column in rules.max_per:
+            find_column(items, column)
+
+    def notices(self) -> list[str]:
+        return [*self.remarks, *self._item_notices(), *self._event_notices()]
+
+    def _item_notices(self) -> list[str]:
+        if self.current_items is None:
+            return []
+        kept = pc.is_in(self.trained_ids, self.listed_ids).true_count
+        listed = len(self.current_items)
+        text = (
+            f"Today's catalogue lists {listed:,} items: {listed - kept:,} are "
+            f"new, and {len(self.trained_ids) - kept:,} of the model's are gone."
+        )
+        return [text if kept else f"{text} Check that it uses the same ids as the events."]
+
+    def _event_notices(self) -> list[str]:
+        if self.events is None:
+            return []
+        unknown = self.unknown(self.events.item_ids).take(self.events.item).true_count
+        ignored = self.events.rejected | ({UNKNOWN_ITEM: unknown} if unknown else {})
+        text = f"Fresh events: {len(self.events) - unknown:,} used"
+        return [*self.events.notices, f"{text}, {_told(ignored)}." if ignored else f"{text}."]
+
+
+def _told(ignored: Mapping[str, int]) -> str:
+    reasons = ", ".join(f"{reason}: {count:,}" for reason, count in ignored.items())
+    return f"{sum(ignored.values()):,} ignored ({reasons})"

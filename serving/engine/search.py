@@ -1,0 +1,148 @@
+"""Sources of candidates. Each gives a user's best eligible items, however many are ruled out."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+import tensorflow as tf
+
+from recsys.data.arrays import BoolArray, FloatArray, Indices, IntArray, find, pair_keys
+from recsys.serving.bundle.model import CandidateFilter
+from recsys.serving.engine.catalogue import Catalogue
+
+SCORES_AT_ONCE, FEWEST_QUERIES, MOST_SCORES = 4_000_000, 32, 16_000_000
+"""The allocator reuses a block of the first size; a larger one is mapped afresh every time."""
+NARROW_SHARE = 0.05
+"""A filter that leaves less of the catalogue than this is searched exactly."""
+DEEPEST_SEARCH = 4096
+
+TopK = tuple[IntArray, FloatArray]
+"""`[users, n]` rows and scores, best first, padded with -1 and -inf."""
+
+
+def permitted(eligible: CandidateFilter, users: Indices, rows: IntArray) -> BoolArray:
+    """Whether each of `rows[i]` may go to `users[i]`."""
+    _, banned = find(eligible.banned, pair_keys(users[:, None], rows))
+    return (rows >= 0) & eligible.allowed[rows] & ~banned
+
+
+def best(rows: IntArray, scores: FloatArray, n: int) -> TopK:
+    """The `n` highest scores of each line; of equal ones, the first."""
+    scores = np.where(rows >= 0, scores, np.float32(-np.inf))
+    top = tf.math.top_k(scores, min(n, scores.shape[1]))
+    return _padded(np.take_along_axis(rows, top.indices.numpy(), 1), top.values.numpy(), n)
+
+
+def nothing(users: int, n: int) -> TopK:
+    return np.full((users, n), -1, np.int32), np.full((users, n), -np.inf, np.float32)
+
+
+def _padded(rows: IntArray, scores: FloatArray, n: int) -> TopK:
+    if rows.shape[1] == n:
+        return rows, scores
+    all_rows, all_scores = nothing(len(rows), n)
+    all_rows[:, : rows.shape[1]], all_scores[:, : rows.shape[1]] = rows, scores
+    return all_rows, all_scores
+
+
+def _first(keep: BoolArray, rows: IntArray, scores: FloatArray, n: int) -> TopK:
+    """The first `n` kept entries of each line."""
+    places = np.cumsum(keep, axis=1, dtype=np.int32)
+    keep = keep & (places <= n)
+    filled = np.arange(n) < places[:, -1:]
+    first_rows, first_scores = nothing(len(keep), n)
+    first_rows[filled], first_scores[filled] = rows[keep], scores[keep]
+    return first_rows, first_scores
+
+
+class PopularitySearch:
+    """One order for everybody, such as what is trending."""
+
+    def __init__(self, scores: FloatArray, allowed: BoolArray) -> None:
+        rows = np.flatnonzero(allowed).astype(np.int32)
+        self.rows = rows[np.argsort(-scores[rows], kind="stable")]
+        self.scores = scores
+
+    def top(self, users: Indices, eligible: CandidateFilter, n: int) -> TopK:
+        rows, scores = nothing(len(users), n)
+        short, depth = np.arange(len(users)), n + 8
+        while len(short) and len(self.rows) and n:
+            head = np.broadcast_to(self.rows[:depth], (len(short), len(self.rows[:depth])))
+            keep = permitted(eligible, users[short], head)
+            rows[short], scores[short] = _first(keep, head, self.scores[head], n)
+            if depth >= len(self.rows):
+                break
+            short, depth = short[rows[short, -1] < 0], depth * 4
+        return rows, scores
+
+
+class NearestSearch:
+    """The items nearest to a query: from the index where it can find enough, else exactly."""
+
+    def __init__(self, catalogue: Catalogue, allowed: BoolArray, exact: bool) -> None:
+        self._catalogue = catalogue
+        self._rows = np.flatnonzero(allowed).astype(np.int32)
+        self._share = float(allowed[: catalogue.known].mean())
+        self._exact = exact or self._share < NARROW_SHARE
+        self._new = _Subset(catalogue, self._rows[self._rows >= catalogue.known])
+
+    @cached_property
+    def everything(self) -> "_Subset":
+        return _Subset(self._catalogue, self._rows)
+
+    def top(self, queries: FloatArray, users: Indices, eligible: CandidateFilter, n: int) -> TopK:
+        """`queries[i]` is the query of `users[i]`, which must rise."""
+        if self._exact:
+            return self.everything.top(queries, users, eligible, n)
+        rows, scores = nothing(len(users), n)
+        short = np.arange(len(users))
+        spare = 10 + n // 5 if len(eligible.banned) else 0
+        depth = math.ceil((n + spare) / self._share**1.2)
+        while len(short) and depth <= DEEPEST_SEARCH:
+            found = self._catalogue.model.search(queries[short], min(depth, self._catalogue.known))
+            keep = permitted(eligible, users[short], found[0])
+            rows[short], scores[short] = _first(keep, *found, n)
+            short = short[rows[short, -1] < 0]
+            if depth >= self._catalogue.known:
+                break
+            depth *= 3
+        if len(self._new.rows):
+            new_rows, new_scores = self._new.top(queries, users, eligible, n)
+            rows, scores = best(np.hstack([rows, new_rows]), np.hstack([scores, new_scores]), n)
+        if len(short):
+            found = self.everything.top(queries[short], users[short], eligible, n)
+            rows[short], scores[short] = found
+        return rows, scores
+
+
+class _Subset:
+    """Exact search over some rows."""
+
+    def __init__(self, catalogue: Catalogue, rows: IntArray) -> None:
+        self.rows = rows
+        self._vectors = tf.constant(catalogue.vectors(rows))
+
+    def scores(self, queries: FloatArray) -> FloatArray:
+        return tf.matmul(queries, self._vectors, transpose_b=True).numpy()
+
+    def top(self, queries: FloatArray, users: Indices, eligible: CandidateFilter, n: int) -> TopK:
+        rows, scores = nothing(len(users), n)
+        if not len(self.rows):
+            return rows, scores
+        edges = np.searchsorted(
+            eligible.banned, np.stack([users, users + 1]).astype(np.int64) << 32
+        )
+        # Deep enough that `n` are left even if everything ruled out comes first.
+        depths = n + edges[1] - edges[0] + np.count_nonzero(~eligible.allowed[self.rows])
+        scored = min(max(SCORES_AT_ONCE, FEWEST_QUERIES * len(self.rows)), MOST_SCORES)
+        step = max(1, scored // len(self.rows))
+        # Depth is dear, so that one long history should not set it for all.
+        order = np.argsort(depths, kind="stable")
+        for start in range(0, len(users), step):
+            part = order[start : start + step]
+            products = tf.matmul(queries[part], self._vectors, transpose_b=True)
+            top = tf.math.top_k(products, min(int(depths[part].max()), len(self.rows)))
+            found = self.rows[top.indices.numpy()]
+            keep = permitted(eligible, users[part], found)
+            rows[part], scores[part] = _first(keep, found, top.values.numpy(), n)
+        return rows, scores

@@ -1,0 +1,93 @@
+"""One model with one catalogue and one set of fresh events, answering requests as JSON."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping
+from concurrent.futures import Executor
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recsys.data.arrays import FloatArray, IntArray, offsets_of
+from recsys.serving.bundle.load import Bundle
+from recsys.serving.engine.inputs import Inputs
+from recsys.serving.engine.rules import Rules
+from recsys.serving.engine.service import Service, catalogue_of, fresh_of
+from recsys.serving.http.recent import as_text, cleaned, recent_histories
+from recsys.serving.http.schemas import Event, Question, RecommendRequest, SimilarRequest, User
+from recsys.serving.jsontext import concatenated, encoded, joined
+
+WARMED_GROUPS = 128
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The body, and what the metrics count of it."""
+
+    body: bytes
+    lists: Mapping[str, int]
+    ignored: Counter[str] = field(default_factory=Counter)
+
+
+class Edition:
+    """Never changes, so a request that has begun on it can finish on it."""
+
+    def __init__(
+        self, inputs: Inputs, bundle: Bundle, filters: Mapping[str | None, Rules], pool: Executor
+    ) -> None:
+        self.inputs, self.bundle, self.version = inputs, bundle, bundle.manifest.version
+        self._schema, self._pool = bundle.manifest.data, pool
+        self._catalogue = catalogue = catalogue_of(bundle, inputs.current_items)
+        fresh = None if inputs.events is None else fresh_of(catalogue, inputs.events)
+        self._services = {
+            name: Service(bundle, catalogue, rules, fresh) for name, rules in filters.items()
+        }
+        self._item_openings = joined('{"item_id":', encoded(catalogue.ids), ',"score":')
+
+    def warm_up(self) -> None:
+        """Take every path once: it fills the caches, and shows a model that cannot answer."""
+        groups = zip(range(WARMED_GROUPS), self.bundle.users.ids(), strict=False)
+        item = self._catalogue.ids[0].as_py()
+        users = [User.model_construct(user_id=ids[0].as_py()) for _, ids in groups]
+        event = Event.model_construct(item_id=item)
+        users += [User(user_id=""), User(user_id="", recent_events=[event])]
+        for name in self._services:
+            self.recommend(RecommendRequest(users=users, filter=name))
+            self.similar(SimilarRequest.model_construct(items=[item], filter=name))
+
+    def recommend(self, request: RecommendRequest) -> Answer:
+        service, exclude = self._service(request)
+        ids = as_text([user.user_id for user in request.users])
+        recent, ignored = recent_histories(request.users, self._schema, self._catalogue)
+        queries = service.queries(cleaned(ids, self._schema, "user"), recent)
+        lists = service.lists(queries, request.k, exclude, self._pool)
+        items, flags = self._items(lists.rows, lists.scores), encoded(pa.array(lists.personalized))
+        results = joined('{"user_id":', encoded(ids), items, ',"personalized":', flags, "}")
+        personalized = int(lists.personalized.sum())
+        counts = {"personalized": personalized, "fallback": len(ids) - personalized}
+        return Answer(self._body(results, ignored), counts, ignored)
+
+    def similar(self, request: SimilarRequest) -> Answer:
+        service, exclude = self._service(request)
+        ids = as_text(request.items)
+        found = service.neighbours(cleaned(ids, self._schema, "item"), request.k, exclude)
+        results = joined('{"item_id":', encoded(ids), self._items(*found), "}")
+        return Answer(self._body(results, {}), {"similar": len(ids)})
+
+    def _service(self, request: Question) -> tuple[Service, list[str]]:
+        exclude = cleaned(as_text(request.exclude), self._schema, "item")
+        return self._services[request.filter], exclude.to_pylist()
+
+    def _items(self, rows: IntArray, scores: FloatArray) -> pa.Array:
+        """`,"items":[...]` for each line."""
+        filled = rows >= 0
+        openings = self._item_openings.take(rows[filled])
+        entries = joined(openings, encoded(pa.array(scores[filled])), "}")
+        lines = pa.LargeListArray.from_arrays(offsets_of(filled.sum(axis=1)), entries)
+        return joined(',"items":[', pc.binary_join(lines, ","), "]")
+
+    def _body(self, results: pa.Array, ignored: Mapping[str, int]) -> bytes:
+        more = f',"ignored_events":{json.dumps(ignored)}' if ignored else ""
+        head = f'{{"version":{json.dumps(self.version)},"results":['
+        return b"".join([head.encode(), concatenated(results, ","), f"]{more}}}".encode()])

@@ -1,0 +1,1 @@
+"""The store of published versions, and the gate before it."""

@@ -1,0 +1,227 @@
+"""However a log was saved, it gives the same events or a message."""
+
+import csv
+import gzip
+import io
+import json
+from contextlib import suppress
+from datetime import timedelta
+
+import openpyxl
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from recsys.config import Config
+from recsys.data.ingest.formats import text
+from recsys.data.ingest.read import read_dataset, read_events, read_ids, read_items
+from recsys.data.ingest.summary import digest
+from recsys.errors import InputError
+from tests.data.ingest.forms import FORMS, HEADER, ROWS, START, TIMES, arrow, cells, delimited, save
+
+seeded = settings(
+    derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+
+
+@pytest.fixture(scope="module")
+def clean():
+    return read_dataset(arrow(ROWS))
+
+
+def left_out(path):
+    with path.open(newline="") as stream:
+        return [(int(row["line"]), row["reason"]) for row in csv.DictReader(stream)]
+
+
+def test_events_are_the_rows_in_order(clean):
+    events = clean.events
+    users, items = events.user_ids.take(events.user), events.item_ids.take(events.item)
+    found = zip(users.to_pylist(), events.time.tolist(), items.to_pylist(), strict=True)
+
+    assert list(found) == sorted((u, int(t.timestamp()) * 10**6, i) for u, i, _, t in ROWS)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_clean_digest(form, clean, tmp_path):
+    path = save(tmp_path, FORMS[form](ROWS))
+    summary = read_dataset(path).summary
+
+    assert summary["digest"] == digest(read_events(path, clean.schema)) == clean.summary["digest"]
+    assert summary["events"] + sum(summary["rejected"].values()) == summary["rows_read"]
+
+
+@pytest.mark.parametrize("index", [0, 1, 2, 3])
+def test_frames_give_the_clean_digest(index, clean):
+    table = arrow(ROWS)
+    frames = [
+        table.to_pandas().astype({"item_id": "category"}).set_index("user_id"),
+        table.to_pandas().assign(timestamp=lambda f: f.timestamp.dt.tz_convert("Asia/Tokyo")),
+        pl.from_arrow(table).with_columns(pl.col("user_id").cast(pl.Categorical)),
+        pl.from_arrow(table).lazy(),
+    ]
+
+    assert read_dataset(frames[index]).summary["digest"] == clean.summary["digest"]
+
+
+def test_a_pandas_column_of_mixed_types_is_text():
+    frame = pd.DataFrame({"user": [1, "a", 2.0, None], "item": [1, 2, 3, 4]})
+
+    assert read_dataset(frame).events.user_ids.to_pylist() == ["1", "2", "a"]
+
+
+@pytest.mark.parametrize("pattern", ["", "/part*"])
+def test_files_of_a_folder_may_differ_in_form_and_column_order(pattern, clean, tmp_path):
+    turned = [row[::-1] for row in cells(ROWS[:4], "ms")]
+    save(tmp_path, delimited(turned, ";", header=[n.upper() for n in HEADER[::-1]]), "part1")
+    save(tmp_path, FORMS["parquet"](ROWS[4:8]), "part2")
+    save(tmp_path, FORMS["jsonl"](ROWS[8:]), "part3")
+    save(tmp_path, "", "part4")
+    save(tmp_path, "About these files", "README.txt")
+
+    assert read_dataset(f"{tmp_path}{pattern}").summary["digest"] == clean.summary["digest"]
+
+
+def test_partition_folders_give_back_their_column(tmp_path):
+    table = pa.table({"user": [1, 1], "item": [1, 2], "event": ["view", "purchase"]})
+    pq.write_to_dataset(table, tmp_path, partition_cols=["event"])
+
+    assert sorted(read_dataset(tmp_path).events.weight) == [1, 4]
+
+
+def test_a_stranger_in_the_folder_is_named(tmp_path):
+    save(tmp_path, delimited(cells(ROWS)), "a.csv")
+    save(tmp_path, "item_id,title\na1,First\n", "items.csv")
+
+    with pytest.raises(InputError, match=r"items\.csv has no column 'user_id'"):
+        read_dataset(tmp_path)
+
+
+ids = st.text("ab01é ,;\"'|\t-", max_size=5).map(lambda middle: f"x{middle}1")
+moments = st.integers(0, 3 * 10**7).map(lambda seconds: START + timedelta(seconds=seconds))
+logs = st.lists(st.tuples(ids, ids, st.sampled_from([0.5, 3.0, 5.0]), moments), max_size=15)
+
+
+@settings(seeded, max_examples=40)
+@given(
+    logs, st.sampled_from(sorted(FORMS)), st.sampled_from(sorted(TIMES)), st.sampled_from(",;\t|")
+)
+def test_random_logs_in_random_forms_keep_their_digest(tmp_path, more, form, time, separator):
+    rows = ROWS + more
+    saved = [FORMS[form](rows), delimited(cells(rows, time), separator, "\r\n").encode("utf-16")]
+    expected = read_dataset(arrow(rows)).summary["digest"]
+
+    assert [read_dataset(save(tmp_path, s)).summary["digest"] for s in saved] == [expected] * 2
+
+
+@settings(seeded, max_examples=100)
+@given(st.sampled_from(sorted(FORMS)), st.floats(0, 1), st.integers(0, 30), st.binary(max_size=6))
+def test_damaged_files_give_a_result_or_a_message(tmp_path, clean, form, place, cut, junk):
+    content = save(tmp_path, FORMS[form](ROWS)).read_bytes()
+    start = int(place * len(content))
+    path = save(tmp_path, content[:start] + junk + content[start + cut :])
+
+    with suppress(InputError):
+        summary = read_dataset(path).summary
+        assert summary["events"] + sum(summary["rejected"].values()) == summary["rows_read"]
+    with suppress(InputError):
+        assert read_items(path, clean.schema).column_names[0] == "item_id"
+    with suppress(InputError):
+        assert read_ids(path, clean.schema, "user").null_count == 0
+
+
+@pytest.mark.parametrize("block", [2**23, 200])
+def test_rejected_rows_have_their_true_lines(block, tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "BLOCK_BYTES", block)
+    filler = "".join(f'u{n},i{n},5,"two\nlines"\n' for n in range(400))
+    rows = 'u1,i1,1\n\n,i1,1,x\nu2,i2,-1,"a\n\nb"\nu2,i3,x,\nu2,,1,\n'
+    path = save(tmp_path, "Title\r\n\r\nuser,item,quantity,note\n" + filler + rows)
+
+    assert len(read_dataset(path, rejected=tmp_path / "out.csv").events) == 400
+    assert left_out(tmp_path / "out.csv") == [
+        (804, "wrong number of columns"),
+        (806, "no user"),
+        (807, "negative quantity"),
+        (810, "unreadable value"),
+        (811, "no item"),
+    ]
+
+
+def test_rejected_file_is_a_header_alone_or_safe_for_spreadsheets(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save(tmp_path, "user,item\n1,1\n1,2\n,3\n", "=cmd.csv")
+    read_dataset(arrow(ROWS), rejected=tmp_path / "none.csv")
+    read_dataset("=cmd.csv", rejected=tmp_path / "one.csv")
+
+    assert (tmp_path / "none.csv").read_text() == "file,line,reason\n"
+    assert (tmp_path / "one.csv").read_text().splitlines()[1] == '"\'=cmd.csv",4,"no user"'
+
+
+def test_a_long_line_within_the_limit_is_read(tmp_path):
+    path = save(tmp_path, "user,item,note\n1,1,a\n1,2," + "x" * 5 * 2**20 + "\n1,3,b\n")
+
+    assert len(read_dataset(path).events) == 3
+
+
+def test_a_stray_quote_swallows_no_rows(tmp_path):
+    path = save(tmp_path, 'user,item,note\nu1,i1,"open\nu2,i2,x\nu3,i3,12"\nu4,i4,"last\n')
+
+    assert read_dataset(path).events.item_ids.to_pylist() == ["i1", "i2", "i3", "i4"]
+
+
+def test_json_numbers_keep_their_digits_and_objects_are_flattened(tmp_path):
+    line = '{"user": {"id": 1234567890123456789%d}, "item": %d}\n'
+    events = read_dataset(save(tmp_path, line % (0, 1) + line % (1, 2))).events
+
+    assert events.user_ids.to_pylist() == ["12345678901234567890", "12345678901234567891"]
+
+
+def test_another_encoding_can_be_named(tmp_path):
+    path = save(tmp_path, "user,item\nЮля,1\nЮля,2\n".encode("cp1251"))
+
+    assert "data.encoding" in read_dataset(path).events.notices[0]
+    named = read_dataset(path, config=Config(data={"encoding": "cp1251"}))
+    assert named.events.user_ids.to_pylist() == ["Юля"]
+
+
+def far_cell():
+    book, sink = openpyxl.Workbook(), io.BytesIO()
+    book.active["A1"] = book.active["XFD1048576"] = "x"
+    book.save(sink)
+    return sink.getvalue()
+
+
+REFUSED = {
+    "is empty": lambda: "",
+    "header but no rows": lambda: "user,item\n",
+    "binary file": lambda: bytes(range(256)) * 4,
+    "too little data": lambda: "user,item\n1,1\n2,1\n",
+    "one line per user": lambda: "1 1 2 3\n2 4 5\n3 1 2 3 4 5\n4 1 2 3 4\n",
+    "seems to have one line per user": lambda: "".join(f"{n}\t1 2 {n}\n" for n in range(9)),
+    "with all items": lambda: "".join(f"{n} {n} 20 30 40\n" for n in range(9)),
+    "are no times": lambda: "user,item,time\n" + "1,2,soon\n" * 20_000,
+    "holds lists": lambda: '{"user": 1, "item": [1, 2]}\n{"user": 2, "item": [3]}\n',
+    "line 2 is longer": lambda: gzip.compress(b"user,item\n" + b"x" * 2**24, 1),
+    "more than 2,000 columns": lambda: ("user,item" + ",x" * 3000 + "\n") * 2,
+    "levels deep": lambda: '{"user": 1, "item": ' + "[" * 10**5,
+    "spans more than": far_cell,
+    "cut short": lambda: gzip.compress(delimited(cells(ROWS)).encode())[:-20],
+    "not valid JSON": lambda: json.dumps([{"user": 1, "item": 2}] * 3)[:-9],
+    r"3 of 13 rows are broken.*line 12": lambda: "user,item\n" + "1,2\n" * 10 + "1,2,3\n" * 3,
+}
+
+
+@pytest.mark.parametrize("message", REFUSED)
+def test_refusals_name_their_cause(message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        read_dataset(save(tmp_path, REFUSED[message]()))
+
+
+@pytest.mark.parametrize("source", ["absent.csv", "absent/*.csv", "s3://bucket/key", 5])
+def test_what_is_no_source_is_refused(source):
+    with pytest.raises(InputError, match=r"no such file|an address|not a table"):
+        read_dataset(source)

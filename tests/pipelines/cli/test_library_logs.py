@@ -1,0 +1,79 @@
+import resource
+import signal
+import subprocess
+import sys
+import textwrap
+from itertools import pairwise
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from recsys.pipelines.cli.log_filter import Filter
+
+NOISE = (
+    b"WARNING: All log messages before absl::InitializeLog() is called are written to STDERR\n"
+    b"I0000 00:00:1700000000.123456    4242 partitioner_factory_base.cc:58] Size: 100\n"
+    b"2025-01-02 03:04:05.678901: E external/cuda_platform.cc:51] failed call to cuInit {\n"
+    b"  detail: 303\n}\n"
+)
+FATAL = b"F0000 00:00:1700000000.123456    4242 tensor.cc:1] Check failed: 1 == 2\n    @ 0x1 f()\n"
+EVERY_VOICE = f"""
+    os.write(2, {NOISE!r})
+    logging.getLogger("tensorflow").warning("retracing")
+    logging.getLogger("absl").error("handled")
+    warnings.warn("deprecated")
+    exec("warnings.warn('ours', stacklevel=2)", {{"__name__": "recsys.x", "warnings": warnings}})
+    logging.getLogger("recsys.serving").warning("bad version")
+    logging.getLogger("asyncio").error("task died")
+    os.write(2, b"from tf.print\\n")
+"""
+
+
+def script(body):
+    start = "import logging, os, warnings\nfrom recsys.pipelines import noise\n"
+    return [sys.executable, "-c", f"{start}noise.hide_library_logs()\n{textwrap.dedent(body)}"]
+
+
+def told(body, **options):
+    return subprocess.run(script(body), capture_output=True, text=True, timeout=60, **options)
+
+
+@given(st.lists(st.integers(0, 600)))
+def test_the_filter_does_not_depend_on_how_reads_fall(cuts):
+    stream, lines = NOISE + b"[1 2]\n [3 4]\n" + NOISE + FATAL, Filter()
+    edges = [0, *sorted(cuts), len(stream)]
+
+    shown = b"".join(lines.feed(stream[a:b]) for a, b in pairwise(edges))
+
+    assert shown == b"[1 2]\n [3 4]\n" + FATAL
+
+
+def test_only_the_libraries_chatter_is_hidden():
+    shown = sorted(told(EVERY_VOICE).stderr.splitlines())
+
+    assert shown == ["Note: bad version", "Note: ours", "Note: task died", "from tf.print"]
+
+
+def test_verbose_brings_everything_back():
+    shown = told("\n    noise.show_library_logs()" + EVERY_VOICE).stderr
+
+    assert all(text in shown for text in (NOISE.decode(), "retracing", "deprecated", "ours"))
+
+
+def test_a_native_crash_keeps_its_last_words():
+    def no_core():
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+    done = told(f"os.write(2, {NOISE + FATAL!r}); os.abort()", preexec_fn=no_core)
+
+    assert done.returncode == -signal.SIGABRT
+    assert FATAL.decode() in done.stderr
+    assert "Fatal Python error" in done.stderr
+    assert "cuInit" not in done.stderr
+
+
+def test_a_prompt_shows_before_it_is_answered():
+    command = script("os.write(2, b'(Pdb) '); input()")
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as child:
+        assert child.stderr.read(6) == b"(Pdb) "
+        child.communicate(b"\n")

@@ -1,0 +1,91 @@
+"""Programs that `test_processes.py` runs with `python -m`, each by its name."""
+
+import importlib
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import recsys
+from recsys.pipelines.progress import Progress, Task
+from recsys.pipelines.train import train
+from recsys.pipelines.training.job import Job
+from tests import logs
+
+SETTINGS = {"retrieval": {"epochs": 4}}
+"""Those of the shared `films_run`."""
+
+
+class Killer(Progress, Task):
+    """Sends this process a signal at a stage's start, or at its `when`-th description."""
+
+    def __init__(self, title, when, signal_name):
+        self.title, self.left, self.signal = title, int(when), getattr(signal, signal_name)
+
+    @contextmanager
+    def stage(self, title, total=None):
+        if title.startswith(self.title) and not self.left:
+            os.kill(os.getpid(), self.signal)
+        yield self if title.startswith(self.title) else Task()
+
+    def describe(self, text):
+        self.left -= 1
+        if not self.left:
+            os.kill(os.getpid(), self.signal)
+
+
+def killed(out, *moment):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+    config = recsys.Config(**SETTINGS)
+    train(Job(logs.films(), out=Path(out), config=config, resume=True), Killer(*moment))
+
+
+def mirrored(out):
+    from recsys.models.framework import tf
+
+    [cpu] = tf.config.list_physical_devices("CPU")
+    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+    config = recsys.Config(**SETTINGS)
+    recsys.train(logs.films(), out=out, config=config, strategy=strategy, quiet=True)
+
+
+def worker(out, *moment):
+    config = recsys.Config(**SETTINGS, train={"strategy": "multi_worker"})
+    job = Job(logs.films(), out=Path(out), config=config, resume=True)
+    train(job, Killer(*moment) if moment else Progress())
+
+
+def cluster(out):
+    """Two workers, of which one is killed; then both again."""
+
+    def start(index, *moment):
+        workers = {"worker": ["localhost:23001", "localhost:23002"]}
+        place = json.dumps({"cluster": workers, "task": {"type": "worker", "index": index}})
+        command = [sys.executable, "-m", __spec__.name, "worker", out, *moment]
+        return subprocess.Popen(command, env=os.environ | {"TF_CONFIG": place})
+
+    chief, victim = start(0), start(1, "Training retrieval", "3", "SIGKILL")
+    statuses = [victim.wait()]
+    chief.kill()
+    chief.wait()
+    saved = [path.name for path in Path(out, "checkpoints").glob("*.npz")]
+    statuses += [process.wait() for process in [start(0), start(1)]]
+    print(json.dumps({"statuses": statuses, "saved": saved}))
+
+
+def too_late():
+    import tensorflow as tf
+
+    tf.keras.layers.Dense(1)
+    try:
+        importlib.import_module("recsys.models.framework")
+    except recsys.RecsysError as error:
+        print(error, os.environ.get("TF_USE_LEGACY_KERAS"))
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])

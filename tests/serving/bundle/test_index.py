@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+
+from recsys.config.training import IndexConfig
+from recsys.serving.bundle.index import PARTITIONED_FROM, build_index
+
+
+def clustered(count, seed):
+    centres = np.random.default_rng(0).normal(size=(200, 16))
+    rng = np.random.default_rng(seed)
+    vectors = centres[rng.integers(200, size=count)] + 0.6 * rng.normal(size=(count, 16))
+    return (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32)
+
+
+@pytest.mark.parametrize("kind", ["scann", "exact"])
+@pytest.mark.parametrize(("items", "k"), [(1, 1), (3, 5), (99, 10), (2000, 300)])
+def test_a_small_index_is_exact_and_pads_what_it_lacks(kind, items, k):
+    vectors, queries = clustered(items, 1), clustered(8, 2)
+    index, info = build_index(vectors, queries, IndexConfig(kind=kind))
+
+    found = index.search(queries, k)
+
+    expected = np.argsort(-queries @ vectors.T, axis=1)[:, :k]
+    padded = np.pad(expected, [(0, 0), (0, k - expected.shape[1])], constant_values=-1)
+    np.testing.assert_array_equal(found["rows"], padded)
+    assert (info.kind, info.partitioned, info.recall) == (kind, False, 1)
+
+
+def test_a_large_index_is_partitioned_repeatable_and_reaches_its_recall_on_other_queries():
+    vectors, others = clustered(PARTITIONED_FROM, 1), clustered(300, 3)
+    (index, info), (again, _) = (
+        build_index(vectors, clustered(1000, 2), IndexConfig()) for _ in range(2)
+    )
+
+    assert info.partitioned
+    assert info.leaves_searched < info.leaves / 4
+    assert 0.95 <= info.recall < 0.99
+    truth = np.argsort(-others @ vectors.T, axis=1)
+    for k in (10, 100, 400):
+        rows = index.search(others, k)["rows"].numpy()
+        shares = [len(set(row) & set(best[:k])) / k for row, best in zip(rows, truth, strict=True)]
+        assert np.mean(shares) > 0.93
+        np.testing.assert_array_equal(rows, again.search(others, k)["rows"])
