@@ -74,7 +74,7 @@ class Guarded:
             logs.update(entries)
         if name in _SET_UP and (isinstance(error, OSError) or is_a(error, "OpError")):
             self._unfinished[name] = call
-        self._notices.tell(f"{type(self._callback).__name__}.{name}", describe(error))
+        self._notices.report(f"{type(self._callback).__name__}.{name}", describe(error))
 
     def _recover(self, name: str) -> None:
         """Repeat a set-up that the disk failed, as that is where most loggers open their file."""

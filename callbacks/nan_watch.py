@@ -12,8 +12,8 @@ import numpy as np
 
 from recsys.callbacks.base import Callback, Logs
 from recsys.callbacks.introspection import progress, values
+from recsys.callbacks.introspection.components import Component, find_components
 from recsys.callbacks.introspection.kinds import is_a, is_keras_3
-from recsys.callbacks.introspection.parts import Part, find_parts
 from recsys.callbacks.notices import Notices, warn
 from recsys.callbacks.writing import files
 from recsys.callbacks.writing import logs as log_values
@@ -68,7 +68,7 @@ class NanWatch(Callback):
         self._epoch: int | None = None
         self._good_at: int | None = None
         self._saved_at: int | None = None
-        self._weights: list[Part] | None = None
+        self._weights: list[Component] | None = None
         self._began_bad: dict[str, bool] = {}
         self._scan_interval = 1
         self._vote: Any = None
@@ -127,33 +127,44 @@ class NanWatch(Callback):
     def _bad_weight(self) -> tuple[str, str] | None:
         if hasattr(self.model, "state_sync"):
             self.model.state_sync()  # On JAX, the model lacks its weights during an epoch.
-        with self._notices.shield("NanWatch's scan of the weights"):
-            for part in self._watched_weights():
-                if bad := self._count_bad(part):
-                    return part.path, f"weight {part.place} has {bad} NaN or infinite values"
+        with self._notices.catching("NanWatch's scan of the weights"):
+            for component in self._watched_weights():
+                if bad := self._count_bad(component):
+                    return (
+                        component.path,
+                        f"weight {component.place} has {bad} NaN or infinite values",
+                    )
         return None
 
-    def _count_bad(self, part: Part) -> int:
-        with self._notices.shield(f"NanWatch's scan of {part.place}"):
-            return values.count_non_finite(part.thing)
+    def _count_bad(self, component: Component) -> int:
+        with self._notices.catching(f"NanWatch's scan of {component.place}"):
+            return values.count_non_finite(component.value)
         return 0
 
-    def _watched_weights(self) -> list[Part]:
+    def _watched_weights(self) -> list[Component]:
         if self._weights is None:
-            self._weights = [part for part in find_parts(self.model).weights if self._watches(part)]
-            cost = sum(values.count(part.thing) + _VALUES_PER_FETCH for part in self._weights)
+            self._weights = [
+                component
+                for component in find_components(self.model).weights
+                if self._watches(component)
+            ]
+            cost = sum(
+                values.count(component.value) + _VALUES_PER_FETCH for component in self._weights
+            )
             self._scan_interval = self._weights_every or max(1, cost // _VALUES_PER_BATCH)
         return self._weights
 
-    def _watches(self, part: Part) -> bool:
+    def _watches(self, component: Component) -> bool:
         """A frozen weight that holds infinity from the start, such as a mask, is meant to."""
-        dtype = values.dtype_name(part.thing)
-        is_float = is_a(part.thing, "Variable") and ("float" in dtype or "complex" in dtype)
-        if not is_float or part.path in self._ignored:
+        dtype = values.dtype_name(component.value)
+        is_float = is_a(component.value, "Variable") and ("float" in dtype or "complex" in dtype)
+        if not is_float or component.path in self._ignored:
             return False
-        if part.path not in self._began_bad:
-            self._began_bad[part.path] = not part.thing.trainable and self._count_bad(part) > 0
-        return not self._began_bad[part.path]
+        if component.path not in self._began_bad:
+            self._began_bad[component.path] = (
+                not component.value.trainable and self._count_bad(component) > 0
+            )
+        return not self._began_bad[component.path]
 
     def _any_worker(self, is_bad: bool) -> bool:
         """Workers see different losses, and one that stopped alone would leave the rest waiting."""
@@ -189,7 +200,7 @@ class NanWatch(Callback):
         if is_keras_3(self.model) and not self.model.built:
             return
         target, is_chief = Path(path), progress.is_chief(self.model)
-        with self._notices.shield(f"NanWatch's checkpoint {path}"):
+        with self._notices.catching(f"NanWatch's checkpoint {path}"):
             with _draft_folder(target.parent if is_chief else None) as draft:
                 self.model.save_weights(os.path.join(draft, target.name))
                 for file in sorted(Path(draft).iterdir()) if is_chief else ():

@@ -36,15 +36,15 @@ class Notices:
     def __init__(self, *, strict: bool = False, listener: Callable[[Skip], None] | None = None):
         self._strict = strict
         self._listener = listener
-        self._told: dict[str, Skip] = {}
+        self._reported: dict[str, Skip] = {}
 
     @property
     def skipped(self) -> list[Skip]:
-        return list(self._told.values())
+        return list(self._reported.values())
 
-    def tell(self, place: str, reason: str) -> None:
-        is_new = place not in self._told
-        skip = self._told.setdefault(place, Skip(place, reason))
+    def report(self, place: str, reason: str) -> None:
+        is_new = place not in self._reported
+        skip = self._reported.setdefault(place, Skip(place, reason))
         if self._strict:
             raise StrictError(f"{skip} Pass strict=False to train on regardless.")
         if is_new:
@@ -53,14 +53,14 @@ class Notices:
                 self._listener(skip)
 
     @contextlib.contextmanager
-    def shield(self, place: str) -> Iterator[None]:
+    def catching(self, place: str) -> Iterator[None]:
         """Turn a failure of the block into a notice. Ctrl-C and `SystemExit` pass."""
         try:
             yield
         except StrictError:
             raise
         except Exception as error:
-            self.tell(place, describe(error))
+            self.report(place, describe(error))
 
 
 def describe(error: Exception) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from recsys.callbacks.base import Callback, Logs
 from recsys.callbacks.introspection import graph, progress
-from recsys.callbacks.introspection.parts import find_parts
+from recsys.callbacks.introspection.components import find_components
 from recsys.callbacks.notices import Notices, Skip, warn
 from recsys.callbacks.writing import files, summaries, weights
 from recsys.callbacks.writing import logs as log_values
@@ -91,7 +91,7 @@ class SafeTensorBoard(Callback):
         super().set_model(model)
         self._is_chief = progress.is_chief(model)
         # Tuners copy a callback and then point the copy at a folder of its own.
-        with self._notices.shield(f"log_dir {self.log_dir}"):
+        with self._notices.catching(f"log_dir {self.log_dir}"):
             if files.absolute(self.log_dir) != self._folder:
                 self._open(files.absolute(self.log_dir))
 
@@ -99,18 +99,18 @@ class SafeTensorBoard(Callback):
         self._batches.begin_fit(self.params)
         self._is_graph_due = self.write_graph
         if self._is_chief and self._profiled[1]:
-            with self._shield_profile():
+            with self._catching_profile():
                 self._per_execution = progress.steps_per_execution(self.model)
                 save_abandoned()
         self._profiler = Profiler(self._train.folder, self._profiled)
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
-        with self._notices.shield("the count of batches"):
+        with self._notices.catching("the count of batches"):
             self._batches.begin_epoch(epoch, self.model)
 
     def on_train_batch_begin(self, batch: int, logs: Logs = None) -> None:
         if self._follows_batches:
-            with self._shield_profile():
+            with self._catching_profile():
                 self._profiler.begin_batch(self._batches.done_in_fit, self._per_execution)
             self._batches.begin_batch()
         super().on_train_batch_begin(batch, logs)
@@ -118,7 +118,7 @@ class SafeTensorBoard(Callback):
     def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
         if self._follows_batches:
             self._batches.end_batch(batch)
-            with self._shield_profile():
+            with self._catching_profile():
                 self._profiler.end_batch(self._batches.done_in_fit)
             every = self.update_freq
             if isinstance(every, int) and self._batches.passed_multiple_of(every):
@@ -131,23 +131,23 @@ class SafeTensorBoard(Callback):
         self._log_epoch(epoch, logs)
         self._log_graphs()
         if self.histogram_freq and epoch % self.histogram_freq == 0:
-            with self._notices.shield("the model's weights"):
-                parts = find_parts(self.model)
-                found = weights.summarise(parts, self._notices, images=self.write_images)
+            with self._notices.catching("the model's weights"):
+                components = find_components(self.model)
+                found = weights.summarise(components, self._notices, images=self.write_images)
                 self._train.summary(summaries.summary(found), epoch)
         if self.embeddings_freq and epoch % self.embeddings_freq == 0:
-            with self._notices.shield("the model's embeddings"):
-                self._embeddings.export(find_parts(self.model).embeddings)
+            with self._notices.catching("the model's embeddings"):
+                self._embeddings.export(find_components(self.model).embeddings)
 
     def on_test_end(self, logs: Logs = None) -> None:
         if self._is_chief:
-            with self._notices.shield("the evaluation logs"):
+            with self._notices.catching("the evaluation logs"):
                 entries, step = dict(log_values.flatten(logs)), progress.iterations(self.model)
                 self._write(self._validation, entries, "evaluation_{}_vs_iterations", step)
 
     def on_train_end(self, logs: Logs = None) -> None:
         if self._is_chief:
-            with self._shield_profile():
+            with self._catching_profile():
                 self._profiler.end_fit(self._batches.done_in_fit)
             self._train.flush()
 
@@ -160,11 +160,11 @@ class SafeTensorBoard(Callback):
         is_extended = self._overrides("on_train_batch", "on_batch", base=SafeTensorBoard)
         return self._follows_batches or is_extended
 
-    def _shield_profile(self) -> Any:
-        return self._notices.shield(f"the profile in {self._train.folder}")
+    def _catching_profile(self) -> Any:
+        return self._notices.catching(f"the profile in {self._train.folder}")
 
     def _log_batch(self, logs: Logs) -> None:
-        with self._notices.shield("the batch logs"):
+        with self._notices.catching("the batch logs"):
             entries = dict(log_values.flatten(logs))
             if self.write_steps_per_second:
                 entries.setdefault("steps_per_second", self._batches.batch_speed())
@@ -174,9 +174,9 @@ class SafeTensorBoard(Callback):
 
     def _log_epoch(self, epoch: int, logs: Logs) -> None:
         entries: dict[str, Any] = {}
-        with self._notices.shield("the learning rate"):
+        with self._notices.catching("the learning rate"):
             entries |= progress.learning_rates(getattr(self.model, "optimizer", None))
-        with self._notices.shield("the epoch logs"):
+        with self._notices.catching("the epoch logs"):
             if self.write_steps_per_second:
                 entries["steps_per_second"] = self._batches.epoch_speed()
             entries.update(log_values.flatten(logs))
@@ -193,18 +193,18 @@ class SafeTensorBoard(Callback):
             return
         self._is_graph_due = False
         is_new_model = self._graph_id is None
-        with self._notices.shield("the graph of operations"):
+        with self._notices.catching("the graph of operations"):
             traced = graph.traced_graph(self.model)
             if traced is not None and id(traced) != self._graph_id:
                 self._train.graph(graph.serialise(traced))
             self._graph_id = id(traced)
-        with self._notices.shield("the graph of layers"):
+        with self._notices.catching("the graph of layers"):
             if is_new_model and (found := graph.layer_graph(self.model)):
-                self._train.summary(summaries.summary(found), lasting=True)
+                self._train.summary(summaries.summary(found), persistent=True)
 
     def _show_notice(self, skip: Skip) -> None:
         self._train.text(
-            f"skipped/{skip.place}", summaries.escape_markdown(str(skip)), lasting=True
+            f"skipped/{skip.place}", summaries.escape_markdown(str(skip)), persistent=True
         )
 
 

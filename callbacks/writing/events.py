@@ -36,7 +36,7 @@ class EventWriter:
         self.folder = files.absolute(folder)
         self.notices = notices or Notices()
         self._backlog = b""
-        self._lasting = b""
+        self._persistent = b""
         self._path: str | None = None
         self._last_flush = float("-inf")
 
@@ -44,32 +44,34 @@ class EventWriter:
         """Write one point for each tag."""
         points = []
         for tag, number in values.items():
-            with self.notices.shield(f"scalar {tag!r}"):
+            with self.notices.catching(f"scalar {tag!r}"):
                 points.append(summaries.scalar(tag, number))
         self.summary(summaries.summary(points), step)
 
-    def text(self, tag: str, markdown: str, step: int = 0, *, lasting: bool = False) -> None:
+    def text(self, tag: str, markdown: str, step: int = 0, *, persistent: bool = False) -> None:
         """Write Markdown. Pass anything that users typed through `escape_markdown` first."""
-        with self.notices.shield(f"text {tag!r}"):
-            self.summary(summaries.summary([summaries.text(tag, markdown)]), step, lasting=lasting)
+        with self.notices.catching(f"text {tag!r}"):
+            self.summary(
+                summaries.summary([summaries.text(tag, markdown)]), step, persistent=persistent
+            )
 
     def summary(
-        self, summary: Any, step: int = 0, *, lasting: bool = False, urgent: bool = True
+        self, summary: Any, step: int = 0, *, persistent: bool = False, urgent: bool = True
     ) -> None:
         """Write a `Summary` proto, TensorFlow's or TensorBoard's.
 
         Args:
-            lasting: Write it again if the folder is deleted.
+            persistent: Write it again if the folder is deleted.
             urgent: If false, a remote folder may get it with a later call.
         """
-        with self.notices.shield(f"a summary for {self.folder}"):
+        with self.notices.catching(f"a summary for {self.folder}"):
             event = event_pb2.Event(wall_time=time.time(), step=int(step))
             event.summary.MergeFromString(summary.SerializeToString())
-            self._add(event, lasting=lasting, urgent=urgent)
+            self._add(event, persistent=persistent, urgent=urgent)
 
     def graph(self, graph_def: bytes) -> None:
         """Write a serialised `GraphDef`."""
-        self._add(event_pb2.Event(wall_time=time.time(), graph_def=graph_def), lasting=True)
+        self._add(event_pb2.Event(wall_time=time.time(), graph_def=graph_def), persistent=True)
 
     def flush(self) -> None:
         """Write what is held back, and see that the folder has an event file, as a run must."""
@@ -81,18 +83,18 @@ class EventWriter:
             if len(self._backlog) > _LARGEST_BACKLOG:
                 self._backlog = b""
             reason = f"cannot be written. {describe(error)} Logging resumes as soon as it can."
-            self.notices.tell(self.folder, reason)
+            self.notices.report(self.folder, reason)
         else:
             if vanished:
                 reason = "were deleted or changed during the run. Logging goes on in a new file."
-                self.notices.tell(f"earlier events in {self.folder}", reason)
+                self.notices.report(f"earlier events in {self.folder}", reason)
 
-    def _add(self, event: Any, *, lasting: bool, urgent: bool = True) -> None:
+    def _add(self, event: Any, *, persistent: bool, urgent: bool = True) -> None:
         record = _record(event)
         with _lock:
             self._backlog += record
-            if lasting:
-                self._lasting += record
+            if persistent:
+                self._persistent += record
         is_due = time.monotonic() - self._last_flush > _SECONDS_BETWEEN_UPLOADS
         if urgent or is_due or not files.is_remote(self.folder):
             self.flush()
@@ -107,7 +109,7 @@ class EventWriter:
             path, length = os.path.join(self.folder, _new_name()), 0
             data = _record(event_pb2.Event(wall_time=time.time(), file_version="brain.Event:2"))
         vanished = self._path not in (None, path)
-        data += (self._lasting if vanished else b"") + self._backlog
+        data += (self._persistent if vanished else b"") + self._backlog
         files.append(path, data)
         _current[key] = (path, length + len(data))
         self._path, self._backlog = path, b""

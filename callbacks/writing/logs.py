@@ -28,7 +28,7 @@ def summarise(entries: Mapping[str, Any], pattern: str, notices: Notices) -> lis
     """Tag each entry by putting its key into `pattern`, such as `"epoch_{}"`."""
     found = []
     for key, value in entries.items():
-        with notices.shield(f"logs[{key!r}]"):
+        with notices.catching(f"logs[{key!r}]"):
             found += _summarise_entry(pattern.format(key), to_array(value))
     return found
 

@@ -12,7 +12,7 @@ from google.protobuf import text_format  # type: ignore[import-untyped]
 from tensorboard.plugins.projector import ProjectorConfig
 
 from recsys.callbacks.introspection import values
-from recsys.callbacks.introspection.parts import Part
+from recsys.callbacks.introspection.components import Component
 from recsys.callbacks.notices import UnloggableError
 from recsys.callbacks.writing import files, summaries
 from recsys.callbacks.writing.events import EventWriter
@@ -35,7 +35,7 @@ def write_projection(
         vectors: `[rows, width]`. All rows are written, so cap a large table first.
         labels: Columns of one label per row. The Projector shows the first by default.
     """
-    with writer.notices.shield(f"the Projector's {name!r} in {writer.folder}"):
+    with writer.notices.catching(f"the Projector's {name!r} in {writer.folder}"):
         lines = _label_lines(labels, len(vectors)) if labels else None
         _write(writer, name, vectors, lines)
 
@@ -50,45 +50,47 @@ class EmbeddingExporter:
         self._metadata = metadata
         self._labels: dict[str, list[bytes]] = {}
 
-    def export(self, layers: list[Part]) -> None:
-        for part in layers:
+    def export(self, layers: list[Component]) -> None:
+        for component in layers:
             table = None
-            with self._notices.shield(f"{part.place} in the Projector"):
-                table = self._table(part)
+            with self._notices.catching(f"{component.place} in the Projector"):
+                table = self._table(component)
             if table is not None:
-                with self._notices.shield(f"the Projector's files in {self._writer.folder}"):
-                    _write(self._writer, part.path, *table)
-        known = {name for part in layers for name in (part.path, part.layer_name)}
+                with self._notices.catching(f"the Projector's files in {self._writer.folder}"):
+                    _write(self._writer, component.path, *table)
+        known = {name for component in layers for name in (component.path, component.layer_name)}
         for name in self._metadata if isinstance(self._metadata, Mapping) else ():
             if name not in known:
                 reason = "no Embedding layer has this name or path."
-                self._notices.tell(f"embeddings_metadata[{name!r}]", reason)
+                self._notices.report(f"embeddings_metadata[{name!r}]", reason)
 
-    def _table(self, part: Part) -> tuple[values.Array, list[bytes] | None]:
-        if not part.thing.built:
+    def _table(self, component: Component) -> tuple[values.Array, list[bytes] | None]:
+        if not component.value.built:
             raise UnloggableError("it is not built.")
-        table = values.read(part.thing.embeddings)
+        table = values.read(component.value.embeddings)
         rows, width = table.shape
         shown = min(rows, _MOST_ROWS, max(_ALWAYS_SHOWN_ROWS, _MOST_VALUES // width))
         if shown < rows:
             reason = f"the Projector gets only the first {shown} of {rows} rows."
-            self._notices.tell(f"the last rows of {part.place}", reason)
+            self._notices.report(f"the last rows of {component.place}", reason)
         lines = None
-        with self._notices.shield(f"the labels of {part.place}"):
-            if lines := self._label_file(part):
+        with self._notices.catching(f"the labels of {component.place}"):
+            if lines := self._label_file(component):
                 header = int(b"\t" in lines[0])
                 labelled = len(lines) - header
                 lines = lines[: header + shown]
                 if labelled != rows:
                     raise UnloggableError(f"there are {labelled} for {rows} rows. Give one a row.")
         # A quantised table holds codes, which only the layer can turn into vectors.
-        is_quantised = getattr(part.thing, "quantization_mode", None)
-        return values.real(part.thing(np.arange(shown)) if is_quantised else table[:shown]), lines
+        is_quantised = getattr(component.value, "quantization_mode", None)
+        return values.real(
+            component.value(np.arange(shown)) if is_quantised else table[:shown]
+        ), lines
 
-    def _label_file(self, part: Part) -> list[bytes] | None:
+    def _label_file(self, component: Component) -> list[bytes] | None:
         given = self._metadata
         if isinstance(given, Mapping):
-            given = given.get(part.path, given.get(part.layer_name))
+            given = given.get(component.path, given.get(component.layer_name))
         if given is None:
             return None
         path = os.path.expanduser(given)
@@ -133,7 +135,7 @@ def _write(writer: EventWriter, name: str, vectors: Any, labels: list[bytes] | N
     _declare(writer.folder, entry)
     writer.flush()  # TensorBoard looks for tables only in folders that have an event file.
     if not np.isfinite(matrix).all():
-        writer.notices.tell(f"NaN and infinity in {name}", "the Projector shows them as 0.")
+        writer.notices.report(f"NaN and infinity in {name}", "the Projector shows them as 0.")
 
 
 def _declare(folder: str, entry: Any) -> None:

@@ -1,4 +1,4 @@
-"""Histograms, pictures and vocabulary sizes of a model's parts."""
+"""Histograms, pictures and vocabulary sizes of a model's components."""
 
 import math
 from collections.abc import Iterator
@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recsys.callbacks.introspection import values
+from recsys.callbacks.introspection.components import Component, Components
 from recsys.callbacks.introspection.kinds import is_a
-from recsys.callbacks.introspection.parts import Part, Parts
 from recsys.callbacks.notices import Notices, UnloggableError
 from recsys.callbacks.writing import summaries
 
@@ -29,27 +29,31 @@ class Extent:
     high: float
 
 
-def summarise(parts: Parts, notices: Notices, *, images: bool) -> list[summaries.Value]:
-    """Describe every part that can be described, and tell of each that cannot."""
+def summarise(components: Components, notices: Notices, *, images: bool) -> list[summaries.Value]:
+    """Describe every component that can be described, and tell of each that cannot."""
     found = []
-    for part in parts.weights:
-        with notices.shield(part.place), np.errstate(all="ignore"):
-            for value in _summarise_weight(part, images=images):
+    for component in components.weights:
+        with notices.catching(component.place), np.errstate(all="ignore"):
+            for value in _summarise_weight(component, images=images):
                 found.append(value)  # What came before a failure is kept.
-    for part in parts.lookups:
-        with notices.shield(part.place):
-            is_table = is_a(part.thing, "LookupInterface")
-            size = part.thing.size() if is_table else part.thing.vocabulary_size()
-            found.append(summaries.scalar(f"vocabulary_size/{part.path}", int(size)))
+    for component in components.lookups:
+        with notices.catching(component.place):
+            is_table = is_a(component.value, "LookupInterface")
+            size = component.value.size() if is_table else component.value.vocabulary_size()
+            found.append(summaries.scalar(f"vocabulary_size/{component.path}", int(size)))
     return found
 
 
-def _summarise_weight(part: Part, *, images: bool) -> Iterator[summaries.Value]:
-    data = values.read(part.thing)
+def _summarise_weight(component: Component, *, images: bool) -> Iterator[summaries.Value]:
+    data = values.read(component.value)
     total = math.prod(data.shape)
     if not total:
         raise UnloggableError("it is empty.")
-    stem = f"{part.path}/magnitude" if "complex" in values.dtype_name(part.thing) else part.path
+    stem = (
+        f"{component.path}/magnitude"
+        if "complex" in values.dtype_name(component.value)
+        else component.path
+    )
     extent = measure(data)
     if extent.finite:
         yield summaries.histogram(f"{stem}/histogram", buckets(data, extent))

@@ -1,4 +1,4 @@
-"""The `recsys` command: its subcommands, and how each kind of ending looks."""
+"""The `recsys` command: its subcommands, and how errors and interrupts are reported."""
 
 import bdb
 import contextlib

@@ -12,10 +12,10 @@ from contextlib import ExitStack
 from recsys.pipelines.cli import log_filter
 from recsys.pipelines.reporting.terminal import TerminalProgress
 
-SPEAKERS = ("recsys", "uvicorn")
+SHOWN_FROM_WARNING = ("recsys", "uvicorn")
 """The loggers whose warnings are shown. Of the others, only errors are."""
-ALARMISTS = ("absl", "tensorflow")
-"""These also log as errors what they go on to handle."""
+SHOWN_FROM_CRITICAL = ("absl", "tensorflow")
+"""These loggers report as errors even what they go on to handle."""
 NATIVE_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
 
 _undo = ExitStack()
@@ -57,7 +57,7 @@ def _filter_descriptor() -> None:
         os.dup2(writing, 2)
         _undo.callback(os.dup2, sys.stderr.fileno(), 2)
     except OSError:
-        pass  # Noise is no reason to refuse the work.
+        pass  # The command still works, with the logs unfiltered.
     finally:
         os.close(reading)
         os.close(writing)
@@ -65,9 +65,9 @@ def _filter_descriptor() -> None:
 
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        source = record.name.partition(".")[0]
-        least = logging.CRITICAL if source in ALARMISTS else logging.ERROR
-        if source in SPEAKERS or record.levelno >= least:
+        logger = record.name.partition(".")[0]
+        least = logging.CRITICAL if logger in SHOWN_FROM_CRITICAL else logging.ERROR
+        if logger in SHOWN_FROM_WARNING or record.levelno >= least:
             try:
                 TerminalProgress().notice(self.format(record))
             except Exception:

@@ -1,6 +1,6 @@
 """Copies its input to standard error, less the log lines of TensorFlow's and ScaNN's C++.
 
-It runs as a process of its own, so that it outlives a native crash and passes on its last words.
+It runs as a process of its own, so that it outlives a native crash and passes on the crash message.
 It is started by path and imports only the standard library.
 """
 
@@ -17,7 +17,7 @@ LOG_LINE = re.compile(
     rb"|Skipping registering GPU devices"
 )
 CONTINUATION = re.compile(rb"[ \t}]|\r?\n")
-PATIENCE = 0.1
+FLUSH_AFTER = 0.1
 """Seconds after which an unfinished line, such as a prompt, is shown."""
 
 
@@ -29,7 +29,7 @@ class Filter:
 
     def feed(self, data: bytes) -> bytes:
         *lines, self.waiting = (self.waiting + data).split(b"\n")
-        return b"".join(self._judged(line + b"\n") for line in lines)
+        return b"".join(self._filtered(line + b"\n") for line in lines)
 
     def pause(self) -> bytes:
         """Nothing has come for a while: release what is not the start of a log line."""
@@ -38,7 +38,7 @@ class Filter:
         shown, self.waiting, self._hiding = self.waiting, b"", False
         return shown
 
-    def _judged(self, line: bytes) -> bytes:
+    def _filtered(self, line: bytes) -> bytes:
         self._hiding = bool(LOG_LINE.match(line) or (self._hiding and CONTINUATION.match(line)))
         return b"" if self._hiding else line
 
@@ -54,7 +54,7 @@ def main() -> None:
     lines = Filter()
     while data := os.read(0, 1 << 16):
         _show(lines.feed(data))
-        if not select.select([0], [], [], PATIENCE)[0]:
+        if not select.select([0], [], [], FLUSH_AFTER)[0]:
             _show(lines.pause())
     _show(lines.pause())
 

@@ -1,4 +1,4 @@
-"""Carries out an order for lists: to a path, to a pipe or to the terminal."""
+"""Runs a batch job, and sends its lists to a path, to a pipe or to the terminal."""
 
 import sys
 from dataclasses import dataclass, replace
@@ -10,15 +10,15 @@ from recsys.pipelines.reporting.terminal import TerminalProgress, console
 from recsys.pipelines.reporting.wording import counted, printable
 from recsys.serving.batch import output
 from recsys.serving.batch.local import Advance, LocalRunner
-from recsys.serving.batch.plan import Order, Plan
-from recsys.serving.batch.stats import Tally
+from recsys.serving.batch.plan import JobSpec, Plan
+from recsys.serving.batch.stats import JobStats
 
 SHOWN = 5
 """How many lists a terminal shows when no ids are named."""
 
 
 @dataclass(frozen=True)
-class Delivery:
+class OutputOptions:
     """Where lists go, and what makes them."""
 
     out: Path | None = None
@@ -36,53 +36,53 @@ class Delivery:
             )
 
 
-def deliver(order: Order, delivery: Delivery) -> None:
+def write_lists(spec: JobSpec, options: OutputOptions) -> None:
     progress = TerminalProgress()
-    if delivery.out is not None:
-        output.check_output(delivery.out, order)
-    plan = Plan(order)
+    if options.out is not None:
+        output.check_output(options.out, spec)
+    plan = Plan(spec)
     for notice in plan.notices():
         progress.notice(notice)
-    if delivery.out is None and sys.stdout.isatty():
-        tally = _show(plan, delivery, progress)
+    if options.out is None and sys.stdout.isatty():
+        stats = _show(plan, options, progress)
     else:
-        runner = _runner(plan, delivery)
+        runner = _runner(plan, options)
         with progress.stage("Making lists", plan.lists) as task:
-            tally = _write(runner, delivery, task.advance)
-    for notice in tally.notices(order.role, order.k):
+            stats = _write(runner, options, task.advance)
+    for notice in stats.notices(spec.role, spec.k):
         progress.notice(notice)
-    if delivery.out is not None:
-        made = f"{counted(tally.rows, 'row')} for {counted(tally.asked, order.role)}"
-        console(stderr=True).print(f"Wrote {made} to {printable(delivery.out)}", soft_wrap=True)
+    if options.out is not None:
+        made = f"{counted(stats.rows, 'row')} for {counted(stats.asked, spec.role)}"
+        console(stderr=True).print(f"Wrote {made} to {printable(options.out)}", soft_wrap=True)
 
 
-def _runner(plan: Plan, delivery: Delivery) -> output.Runner:
-    if delivery.runner is None:
-        return LocalRunner(plan, delivery.workers)
+def _runner(plan: Plan, options: OutputOptions) -> output.Runner:
+    if options.runner is None:
+        return LocalRunner(plan, options.workers)
     from recsys.serving.batch.beam import BeamRunner
 
-    return BeamRunner(plan, delivery.runner, delivery.workers, delivery.beam_options)
+    return BeamRunner(plan, options.runner, options.workers, options.beam_options)
 
 
-def _write(runner: output.Runner, delivery: Delivery, advance: Advance) -> Tally:
-    if delivery.out is None:
+def _write(runner: output.Runner, options: OutputOptions, advance: Advance) -> JobStats:
+    if options.out is None:
         return output.write_stream(runner, sys.stdout.buffer, advance)
-    if output.is_folder(delivery.out):
-        return output.write_folder(runner, delivery.out, advance, overwrite=delivery.overwrite)
-    return output.write_file(runner, delivery.out, advance)
+    if output.is_folder(options.out):
+        return output.write_folder(runner, options.out, advance, overwrite=options.overwrite)
+    return output.write_file(runner, options.out, advance)
 
 
-def _show(plan: Plan, delivery: Delivery, progress: TerminalProgress) -> Tally:
-    order, everybody = plan.order, plan.lists
-    if order.is_for_all and everybody > SHOWN:
-        plan = Plan(replace(order, ids=tuple(plan.first_ids(SHOWN))), plan.inputs)
-    runner = _runner(plan, delivery)
+def _show(plan: Plan, options: OutputOptions, progress: TerminalProgress) -> JobStats:
+    spec, everybody = plan.spec, plan.lists
+    if spec.is_for_all and everybody > SHOWN:
+        plan = Plan(replace(spec, ids=tuple(plan.first_ids(SHOWN))), plan.inputs)
+    runner = _runner(plan, options)
     with progress.stage("Making lists", plan.lists) as task:
-        table, tally = output.collect(runner, task.advance)
+        table, stats = output.collect(runner, task.advance)
     show_lists(table, plan.inputs)
     if plan.lists < everybody:
         progress.notice(
-            f"These are {plan.lists} of {counted(everybody, order.role)}. "
-            f"Choose others with --{order.role} ID, or write all with --out lists.parquet."
+            f"These are {plan.lists} of {counted(everybody, spec.role)}. "
+            f"Choose others with --{spec.role} ID, or write all with --out lists.parquet."
         )
-    return tally
+    return stats

@@ -31,7 +31,7 @@ class Finding:
     remedy: str | None = None
 
 
-def examine(progress: Progress, *, verbose: bool = False) -> list[Finding]:
+def run_checks(progress: Progress, *, verbose: bool = False) -> list[Finding]:
     findings = [_platform(), _packages()]
     with progress.stage("Trying each part") as task:
         waiting = list(PROBES)
@@ -104,7 +104,7 @@ def _probe(names: list[str], verbose: bool) -> Iterator[Finding]:
     if names:
         status = child.returncode
         cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-        yield _fault(names[0], f"Python crashed ({cause}); --verbose shows its last words")
+        yield _fault(names[0], f"Python crashed ({cause}); --verbose shows its output")
 
 
 def _fault(name: str, detail: str) -> Finding:

@@ -14,7 +14,7 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 from recsys.errors import InputError
 
 HOST = "127.0.0.1"
-PROJECTOR_PATIENCE = 5.0
+PROJECTOR_TIMEOUT = 5.0
 POLICY = "Content-Security-Policy"
 OWN_ORIGIN = "default-src 'self' 'unsafe-inline' 'unsafe-eval' blob: data:"
 
@@ -26,7 +26,7 @@ def serving_board(runs: Sequence[Path], port: int | None, *, verbose: bool) -> I
     with tempfile.TemporaryDirectory(prefix="recsys-board-") as folder, ExitStack() as stack:
         _gather(logs, Path(folder))
         if not verbose:
-            _hush_profiler(stack.enter_context(open(os.devnull, "w")))
+            _silence_profiler(stack.enter_context(open(os.devnull, "w")))
         url, app = _launch(folder, port)
         if any(any(each.glob("*/projector_config.pbtxt")) for each in logs.values()):
             _await_projector(app)
@@ -59,7 +59,7 @@ def _gather(logs: dict[str, Path], folder: Path) -> None:
             shutil.copytree(profile, folder / f"{name}.profile" / profile.relative_to(target))
 
 
-def _hush_profiler(nowhere: TextIO) -> None:
+def _silence_profiler(nowhere: TextIO) -> None:
     """It logs every request to whatever standard error was when it was imported."""
     import tensorflow  # noqa: F401
 
@@ -89,7 +89,7 @@ def _await_projector(app: WSGIApplication) -> None:
     """It looks for its data only once it is asked, so the first page would lack its tab."""
     from werkzeug.test import Client
 
-    deadline = time.monotonic() + PROJECTOR_PATIENCE
+    deadline = time.monotonic() + PROJECTOR_TIMEOUT
     while time.monotonic() < deadline:
         plugins = Client(app).get("/data/plugins_listing").json or {}
         if plugins.get("projector", {}).get("enabled"):

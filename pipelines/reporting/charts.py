@@ -47,7 +47,7 @@ def draw_charts(metrics: dict[str, Any]) -> dict[str, Markup]:
         if measured := [point for point in points if point.get(MAIN_METRIC) is not None]:
             with _axes(charts, f"{name}_quality", f"NDCG@10 of {name} by epoch") as axes:
                 _curve(axes, measured, MAIN_METRIC)
-                _rival(axes, _rivals(metrics, name))
+                _draw_best(axes, _validation_scores(metrics, name))
         if points:
             with _axes(charts, f"{name}_loss", f"Loss of {name} by epoch") as axes:
                 _curve(axes, points, "loss")
@@ -95,7 +95,7 @@ def _curve(axes: Axes, points: list[dict[str, Any]], key: str) -> None:
     axes.grid(axis="y")
 
 
-def _rivals(metrics: dict[str, Any], model: str) -> dict[str, float]:
+def _validation_scores(metrics: dict[str, Any], model: str) -> dict[str, float]:
     """The other systems' quality, on the users that this model was validated on."""
     if model == "ranker":
         scores = metrics["served"]["validation"]
@@ -104,9 +104,9 @@ def _rivals(metrics: dict[str, Any], model: str) -> dict[str, float]:
     return {name: value for name, value in scores.items() if name in SYSTEMS and value is not None}
 
 
-def _rival(axes: Axes, rivals: dict[str, float]) -> None:
-    if rivals:
-        best = max(rivals, key=rivals.__getitem__)
-        line = axes.axhline(rivals[best], color=FAINT, linestyle="--", linewidth=1.2)
+def _draw_best(axes: Axes, baselines: dict[str, float]) -> None:
+    if baselines:
+        best = max(baselines, key=baselines.__getitem__)
+        line = axes.axhline(baselines[best], color=FAINT, linestyle="--", linewidth=1.2)
         axes.annotate(SYSTEMS[best], (0.01, 1), (0, 4), line, "offset points", color=FAINT)
         axes.autoscale_view()

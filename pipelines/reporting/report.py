@@ -46,5 +46,5 @@ def _gain(metrics: dict[str, Any]) -> float | None:
     """The final list's lead, as a share of the best baseline's quality."""
     if not (comparison := metrics["comparison"]):
         return None
-    rival = metrics["systems"][comparison["baseline"]][MAIN_METRIC]["value"]
-    return comparison["difference"]["value"] / rival if rival else None
+    baseline = metrics["systems"][comparison["baseline"]][MAIN_METRIC]["value"]
+    return comparison["difference"]["value"] / baseline if baseline else None

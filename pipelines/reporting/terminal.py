@@ -107,7 +107,7 @@ class _Meter(Task):
     def elapsed(self) -> float:
         return time.monotonic() - self._began
 
-    def standing(self) -> str:
+    def status(self) -> str:
         if not self.total:
             return duration(self.elapsed)
         share = f"{min(self.done / self.total, 1):.0%}"
@@ -124,7 +124,7 @@ class _Lines(_Meter):
     def advance(self, steps: int = 1) -> None:
         super().advance(steps)
         if self.elapsed - self._said >= LINE_EVERY:
-            self.say(self.standing(), self.text)
+            self.say(self.status(), self.text)
 
     def say(self, state: str, detail: str = "") -> None:
         self._said = self.elapsed
@@ -144,7 +144,7 @@ class _Bar(_Meter):
         if self.total:
             width = 16 if wide else 10
             cells.append(ProgressBar(self.total, self.done, width, complete_style="cyan"))
-        cells.append(self.standing())
+        cells.append(self.status())
         row = Table.grid(*(Column(no_wrap=True) for _ in cells), padding=(0, 1), expand=True)
         # The echo of Ctrl-C would wrap a full line, and the bar would then not be erased.
         row.width = self.out.width - 3

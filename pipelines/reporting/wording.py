@@ -67,8 +67,8 @@ def duration(seconds: float) -> str:
 def ordered_systems(result: dict[str, Any]) -> list[str]:
     """Our two, and then the baselines, best first."""
     systems = result["systems"]
-    rivals = [name for name in systems if name not in OURS]
-    return [*OURS, *sorted(rivals, key=lambda name: -(systems[name][MAIN_METRIC]["value"] or 0))]
+    baselines = [name for name in systems if name not in OURS]
+    return [*OURS, *sorted(baselines, key=lambda name: -(systems[name][MAIN_METRIC]["value"] or 0))]
 
 
 def period(data: dict[str, Any]) -> str | None:

@@ -43,13 +43,13 @@ def sample_lists(data: SplitDataset, service: Service) -> list[dict[str, Any]]:
 def log_showcase(logs: Path, data: SplitDataset, service: Service, metrics: dict[str, Any]) -> None:
     """Like all logging, this never raises."""
     writer = EventWriter(logs / "summary")
-    with writer.notices.shield("the run's summary"):
+    with writer.notices.catching("the run's summary"):
         writer.text("verdict", escape_markdown(metrics["verdict_text"]))
         for place, sample in enumerate(metrics["samples"], 1):
             writer.text(f"sample_lists/{place}", _markdown(sample))
-    with writer.notices.shield("HParams"):
+    with writer.notices.catching("HParams"):
         _log_hparams(writer, data, metrics)
-    with writer.notices.shield("the Projector"):
+    with writer.notices.catching("the Projector"):
         catalogue = service.catalogue
         rows = np.argsort(-catalogue.rule_scores("popular"), kind="stable")[:PROJECTED_ITEMS]
         write_projection(writer, "items", catalogue.vectors(rows), _labels(data, rows))

@@ -12,8 +12,8 @@ from apache_beam.utils.shared import Shared
 
 from recsys.errors import InputError, RecsysError
 from recsys.serving.batch.local import Advance, LocalRunner
-from recsys.serving.batch.parts import Parts
-from recsys.serving.batch.plan import Order, Plan
+from recsys.serving.batch.parts import PartFolder
+from recsys.serving.batch.plan import JobSpec, Plan
 from recsys.serving.batch.processes import ProcessRunner
 from recsys.serving.engine.inputs import InputPaths
 
@@ -27,9 +27,9 @@ log = logging.getLogger("worker")
 class MakePart(beam.DoFn):
     """Turns the number of a part into its file. Doing so twice is harmless."""
 
-    def __init__(self, order: Order, parts: Parts) -> None:
+    def __init__(self, spec: JobSpec, parts: PartFolder) -> None:
         super().__init__()
-        self._order, self._parts, self._shared = order, parts, Shared()
+        self._spec, self._parts, self._shared = spec, parts, Shared()
 
     def setup(self) -> None:
         self._runner: LocalRunner = self._shared.acquire(self._load)
@@ -38,7 +38,7 @@ class MakePart(beam.DoFn):
         self._runner.write(self._parts, number)
 
     def _load(self) -> LocalRunner:
-        runner = LocalRunner(Plan(self._order))
+        runner = LocalRunner(Plan(self._spec))
         if runner.plan.identity != self._parts.job:
             raise InputError("The model or an input file changed after the job had started.")
         _ = runner.service
@@ -59,8 +59,8 @@ class BeamRunner:
             raise InputError(f"--runner cannot be {name!r}. {error}") from None
         self.flags = [*_parallelism(self.name, workers), *flags]
 
-    def fill(self, parts: Parts, numbers: list[int], advance: Advance) -> None:
-        make = MakePart(self._portable_order(), replace(parts, folder=parts.folder.absolute()))
+    def fill(self, parts: PartFolder, numbers: list[int], advance: Advance) -> None:
+        make = MakePart(self._portable_spec(), replace(parts, folder=parts.folder.absolute()))
         try:
             pipeline = beam.Pipeline(self._runner, PipelineOptions(self.flags))
             _ = pipeline | "Parts" >> beam.Create(numbers) | "Lists" >> beam.ParDo(make)
@@ -73,12 +73,12 @@ class BeamRunner:
             ) from error
         advance(sum(len(self.plan.ids(number)) for number in numbers))
 
-    def _portable_order(self) -> Order:
+    def _portable_spec(self) -> JobSpec:
         """Workers have another working folder, and a store may move on while they start."""
-        order = self.plan.order
-        events, items = _absolute(order.sources.events), _absolute(order.sources.items)
-        sources = InputPaths(self.plan.inputs.folder.absolute(), events, items)
-        return replace(order, sources=sources, id_file=_absolute(order.id_file))
+        spec = self.plan.spec
+        events, items = _absolute(spec.paths.events), _absolute(spec.paths.items)
+        paths = InputPaths(self.plan.inputs.folder.absolute(), events, items)
+        return replace(spec, paths=paths, id_file=_absolute(spec.id_file))
 
 
 def _absolute(path: str | None) -> str | None:

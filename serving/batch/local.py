@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, TypeVar
 
 import pyarrow as pa
 
-from recsys.serving.batch.parts import Parts
+from recsys.serving.batch.parts import PartFolder
 from recsys.serving.batch.plan import Plan
-from recsys.serving.batch.stats import Tally
+from recsys.serving.batch.stats import JobStats
 
 if TYPE_CHECKING:
     from recsys.serving.engine.service import Service
@@ -42,26 +42,26 @@ class LocalRunner:
         bundle.users.cache_bytes = 0
         catalogue = catalogue_of(bundle, inputs.current_items)
         fresh = None if inputs.events is None else fresh_of(catalogue, inputs.events)
-        return Service(bundle, catalogue, self.plan.order.rules, fresh)
+        return Service(bundle, catalogue, self.plan.spec.rules, fresh)
 
-    def make(self, number: int) -> tuple[pa.Table, Tally]:
-        order, ids = self.plan.order, self.plan.ids(number)
-        lists = self.service.recommend if order.role == "user" else self.service.similar
-        table = lists(ids, order.k, self.plan.exclude)
-        return table, Tally.of(table, len(ids), order.k)
+    def make(self, number: int) -> tuple[pa.Table, JobStats]:
+        spec, ids = self.plan.spec, self.plan.ids(number)
+        lists = self.service.recommend if spec.role == "user" else self.service.similar
+        table = lists(ids, spec.k, self.plan.exclude)
+        return table, JobStats.of(table, len(ids), spec.k)
 
-    def write(self, parts: Parts, number: int) -> Tally:
-        table, tally = self.make(number)
-        parts.write(number, table, tally)
-        return tally
+    def write(self, parts: PartFolder, number: int) -> JobStats:
+        table, stats = self.make(number)
+        parts.write(number, table, stats)
+        return stats
 
-    def stream(self) -> Generator[tuple[pa.Table, Tally], None, None]:
+    def stream(self) -> Generator[tuple[pa.Table, JobStats], None, None]:
         """All parts, in order."""
         return self._in_order(self.make, range(self.plan.parts))
 
-    def fill(self, parts: Parts, numbers: list[int], advance: Advance) -> None:
-        for tally in self._in_order(lambda number: self.write(parts, number), numbers):
-            advance(tally.asked)
+    def fill(self, parts: PartFolder, numbers: list[int], advance: Advance) -> None:
+        for stats in self._in_order(lambda number: self.write(parts, number), numbers):
+            advance(stats.asked)
 
     def _in_order(
         self, work: Callable[[int], T], numbers: Iterable[int]

@@ -13,31 +13,31 @@ import pyarrow.parquet as pq
 
 from recsys.errors import InputError, RecsysError
 from recsys.serving.batch.formats import write_parquet
-from recsys.serving.batch.stats import Tally
+from recsys.serving.batch.stats import JobStats
 from recsys.storage import replacing, sole_writer, sweep, sync, writing_to
 
 FORMAT = 1
 SUCCESS = "_SUCCESS"
 _KEY = b"recsys"
-_PART, _WAITING = re.compile(r"part-(\d{6,})\.parquet"), re.compile(r"\.part-(\d{6,})\.next")
+_PART, _STAGED = re.compile(r"part-(\d{6,})\.parquet"), re.compile(r"\.part-(\d{6,})\.next")
 
 
 @dataclass(frozen=True)
-class _Label:
+class _PartMetadata:
     """What a part says of itself."""
 
     job: dict[str, Any]
-    tally: Tally
+    stats: JobStats
 
 
 @dataclass(frozen=True)
-class Parts:
+class PartFolder:
     """One job's parts in a folder."""
 
     folder: Path
     job: dict[str, Any]
     count: int
-    waiting: bool = False
+    staged: bool = False
     """New parts stay hidden until all are there, because another job's are in their place."""
 
     @contextmanager
@@ -52,15 +52,15 @@ class Parts:
                 parts._finish()
 
     def path(self, number: int) -> Path:
-        return self.folder / f".part-{number:06d}.next" if self.waiting else self._final(number)
+        return self.folder / f".part-{number:06d}.next" if self.staged else self._final(number)
 
-    def done(self) -> dict[int, Tally]:
+    def done(self) -> dict[int, JobStats]:
         """The job's parts that are there and whole."""
         labels = {number: _label(self.path(number)) for number in range(self.count)}
-        return {n: label.tally for n, label in labels.items() if label and label.job == self.job}
+        return {n: label.stats for n, label in labels.items() if label and label.job == self.job}
 
-    def write(self, number: int, table: pa.Table, tally: Tally) -> None:
-        label = json.dumps({"format": FORMAT, "job": self.job, "tally": asdict(tally)})
+    def write(self, number: int, table: pa.Table, stats: JobStats) -> None:
+        label = json.dumps({"format": FORMAT, "job": self.job, "tally": asdict(stats)})
         with writing_to(self.folder), replacing(self.path(number)) as file:
             write_parquet(file, [table.replace_schema_metadata({_KEY: label})])
 
@@ -101,14 +101,14 @@ class Parts:
         sweep(self.folder, "part-")
         sweep(self.folder, ".part-")
         if others:
-            return replace(self, waiting=True)
-        self._reveal()
+            return replace(self, staged=True)
+        self._promote_staged()
         if len(self.done()) < self.count:
             (self.folder / SUCCESS).unlink(missing_ok=True)
         return self
 
-    def _reveal(self) -> None:
-        for number, path in self._named(_WAITING).items():
+    def _promote_staged(self) -> None:
+        for number, path in self._named(_STAGED).items():
             label = _label(path)
             if label and label.job == self.job:
                 path.replace(self._final(number))
@@ -121,11 +121,11 @@ class Parts:
                 f"{missing:,} of {self.count:,} parts did not arrive in {self.folder}. Check that "
                 "all workers share this folder, and run the command again to go on."
             )
-        if self.waiting:
+        if self.staged:
             (self.folder / SUCCESS).unlink(missing_ok=True)
             for path in self._named(_PART).values():
                 path.unlink()
-            self._reveal()
+            self._promote_staged()
         for number, path in self._named(_PART).items():
             if number >= self.count:
                 path.unlink()
@@ -141,11 +141,11 @@ def _metadata(path: Path) -> dict[bytes, bytes] | None:
         return None
 
 
-def _label(path: Path) -> _Label | None:
+def _label(path: Path) -> _PartMetadata | None:
     try:
         content = json.loads((_metadata(path) or {})[_KEY])
         if content["format"] <= FORMAT:
-            return _Label(content["job"], Tally(**content["tally"]))
+            return _PartMetadata(content["job"], JobStats(**content["tally"]))
     except (KeyError, TypeError, ValueError):
         return None
     raise InputError(

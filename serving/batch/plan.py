@@ -27,10 +27,10 @@ SORTED_FROM = 10_000
 
 
 @dataclass(frozen=True)
-class Order:
+class JobSpec:
     """The options of `recommend` or `similar`. Small enough to send to another machine."""
 
-    sources: InputPaths
+    paths: InputPaths
     role: Literal["user", "item"] = "user"
     """Who gets lists: users get recommendations, items get similar items."""
     k: int = 10
@@ -51,25 +51,25 @@ class Order:
 
 
 class Plan:
-    """An order with its files read and its options checked. Safe to share between threads."""
+    """A job spec with its files read and its options checked. Safe to share between threads."""
 
-    def __init__(self, order: Order, inputs: Inputs | None = None) -> None:
-        self.order = order
-        self.inputs = inputs or Inputs.read(order.sources)
-        self.inputs.check(order.rules)
-        self.exclude: list[str] = self._typed(order.exclude, "item").to_pylist()
-        self._subjects = self._find_subjects()
-        self.lists = len(self._subjects)
-        longest = max(1, min(order.k, len(self.inputs.listed_ids)))
-        self.part_size = order.part_size or max(1, min(PART_LISTS, PART_ROWS // longest))
+    def __init__(self, spec: JobSpec, inputs: Inputs | None = None) -> None:
+        self.spec = spec
+        self.inputs = inputs or Inputs.read(spec.paths)
+        self.inputs.check(spec.rules)
+        self.exclude: list[str] = self._normalized(spec.exclude, "item").to_pylist()
+        self._owners = self._find_owners()
+        self.lists = len(self._owners)
+        longest = max(1, min(spec.k, len(self.inputs.listed_ids)))
+        self.part_size = spec.part_size or max(1, min(PART_LISTS, PART_ROWS // longest))
         # Even a job without users writes one part, so that its reader finds the columns.
         self.parts = max(1, -(-self.lists // self.part_size))
 
     def ids(self, part: int) -> pa.Array:
-        return self._subjects.slice(part * self.part_size, self.part_size)
+        return self._owners.slice(part * self.part_size, self.part_size)
 
     def first_ids(self, count: int) -> list[str]:
-        return self._subjects.slice(0, count).to_pylist()
+        return self._owners.slice(0, count).to_pylist()
 
     def notices(self) -> list[str]:
         excluded = pa.array(self.exclude, pa.string())
@@ -80,36 +80,36 @@ class Plan:
     @cached_property
     def identity(self) -> dict[str, Any]:
         """All that decides what a part holds. Files count by their content."""
-        order, inputs = self.order, self.inputs
-        rules = asdict(order.rules) | {"max_per": dict(order.rules.max_per)}
-        named = None if order.is_for_all else _hash(pa.table([self._subjects.others], ["id"]))
+        spec, inputs = self.spec, self.inputs
+        rules = asdict(spec.rules) | {"max_per": dict(spec.rules.max_per)}
+        named = None if spec.is_for_all else _hash(pa.table([self._owners.others], ["id"]))
         return {
             "model": inputs.manifest.version,
-            "command": "recommend" if order.role == "user" else "similar",
+            "command": "recommend" if spec.role == "user" else "similar",
             "ids": named,
-            "-k": order.k,
+            "-k": spec.k,
             "--events": None if inputs.events is None else digest(inputs.events),
             "--items": None if inputs.current_items is None else _hash(inputs.current_items),
             "--exclude": sorted(self.exclude),
             "--part-size": self.part_size,
         } | {f"--{name.replace('_', '-')}": value for name, value in rules.items()}
 
-    def _find_subjects(self) -> "_Subjects":
-        inputs, order = self.inputs, self.order
-        if not order.is_for_all:
-            return _Subjects(self._named())
-        if order.role == "item":
-            return _Subjects(inputs.listed_ids)
+    def _find_owners(self) -> "_OwnerIds":
+        inputs, spec = self.inputs, self.spec
+        if not spec.is_for_all:
+            return _OwnerIds(self._named())
+        if spec.role == "item":
+            return _OwnerIds(inputs.listed_ids)
         fresh = pa.array([], pa.string()) if inputs.events is None else inputs.events.user_ids
-        return _Subjects(fresh, inputs.folder / USERS)
+        return _OwnerIds(fresh, inputs.folder / USERS)
 
     def _named(self) -> pa.Array:
-        order = self.order
-        ids = self._typed(order.ids, order.role)
-        if order.id_file is not None:
-            listed = read_ids(order.id_file, self.inputs.manifest.data, order.role)
+        spec = self.spec
+        ids = self._normalized(spec.ids, spec.role)
+        if spec.id_file is not None:
+            listed = read_ids(spec.id_file, self.inputs.manifest.data, spec.role)
             ids = pc.unique(pa.concat_arrays([ids, listed]))
-        if order.role == "user":
+        if spec.role == "user":
             return ids.sort() if len(ids) > SORTED_FROM else ids
         if unknown := ids.filter(self.inputs.unknown(ids)).to_pylist():
             raise InputError(
@@ -118,7 +118,7 @@ class Plan:
             )
         return ids
 
-    def _typed(self, texts: tuple[str, ...], role: str) -> pa.Array:
+    def _normalized(self, texts: tuple[str, ...], role: str) -> pa.Array:
         """Ids from the command line, read as those of a file are."""
         if not all(text.strip() and _is_unicode(text) for text in texts):
             raise InputError(f"A given {role} id is empty or not UTF-8. Correct it.")
@@ -126,7 +126,7 @@ class Plan:
         return pc.unique(pc.coalesce(normalize_ids(given, self.inputs.manifest.data, role), given))
 
 
-class _Subjects:
+class _OwnerIds:
     """The ids of a bundle's user file, which stay on disk, followed by others."""
 
     def __init__(self, others: pa.Array, users: Path | None = None) -> None:

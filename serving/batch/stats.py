@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 
 @dataclass(frozen=True)
-class Tally:
+class JobStats:
     """Counts that add up over parts."""
 
     asked: int = 0

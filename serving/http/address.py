@@ -16,7 +16,7 @@ def api_key() -> str | None:
     return key or None
 
 
-def reserve(host: str, port: int, *, anywhere: bool) -> socket.socket:
+def bind(host: str, port: int, *, anywhere: bool) -> socket.socket:
     """A socket that is bound, but refuses connections until the server is ready."""
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
@@ -28,14 +28,14 @@ def reserve(host: str, port: int, *, anywhere: bool) -> socket.socket:
             f"On {host}, anybody who reaches this machine could read every user's list. Set "
             f"{KEY_VARIABLE} to a secret that clients must send, or add --allow-anonymous."
         )
-    reserved = socket.socket(family, kind, protocol)
+    listener = socket.socket(family, kind, protocol)
     try:
-        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        reserved.bind(address)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind(address)
     except OSError as error:
-        reserved.close()
+        listener.close()
         raise unavailable(host, port, error) from None
-    return reserved
+    return listener
 
 
 def unavailable(host: str, port: int, error: OSError) -> InputError:
@@ -44,6 +44,6 @@ def unavailable(host: str, port: int, error: OSError) -> InputError:
     )
 
 
-def url_of(reserved: socket.socket) -> str:
-    host, port = reserved.getsockname()[:2]
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

@@ -1,4 +1,4 @@
-"""Lets requests in: checks the key, the size and the content, and limits the work under way."""
+"""Admission control: checks the key, the size and the content, and limits the work under way."""
 
 import asyncio
 import hmac
@@ -13,14 +13,14 @@ from starlette.requests import ClientDisconnect
 from recsys.data.ingest.parse.text import listing, quoted
 from recsys.errors import InputError
 from recsys.serving.batch.local import cores
-from recsys.serving.http.schemas import MAX_BODY_BYTES, Question
+from recsys.serving.http.schemas import MAX_BODY_BYTES, ListRequest
 
 BODY_SECONDS = 30
-Q = TypeVar("Q", bound=Question)
+Q = TypeVar("Q", bound=ListRequest)
 T = TypeVar("T")
 
 
-class Door:
+class Admission:
     """Used only from the event loop, so its count needs no lock."""
 
     def __init__(self, key: str | None, max_pending: int, filters: Collection[str]) -> None:
@@ -38,15 +38,15 @@ class Door:
             detail = "Send the server's key in the header `Authorization: Bearer KEY`."
             raise HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
 
-    async def answer(self, request: Request, kind: type[Q], work: Callable[[Q], T]) -> T:
+    async def handle(self, request: Request, kind: type[Q], work: Callable[[Q], T]) -> T:
         self.authorize(request)
         body = await _body(request)
         if self.pending >= self._max_pending:
             raise HTTPException(503, "The server is overloaded. Try again.", {"Retry-After": "1"})
-        question = self._parsed(body, kind)
+        parsed = self._parsed(body, kind)
         self.pending += 1
         try:
-            return await asyncio.get_running_loop().run_in_executor(self._pool, work, question)
+            return await asyncio.get_running_loop().run_in_executor(self._pool, work, parsed)
         except InputError as error:
             raise HTTPException(422, str(error)) from None
         finally:
@@ -54,15 +54,15 @@ class Door:
 
     def _parsed(self, body: bytes, kind: type[Q]) -> Q:
         try:
-            question = kind.model_validate_json(body)
+            parsed = kind.model_validate_json(body)
         except ValidationError as error:
             first = error.errors(include_input=False, include_url=False)[0]
             place = ".".join(str(step)[:60] for step in first["loc"] if step not in _BRANCHES)
             raise HTTPException(422, f"{place or 'body'}: {first['msg']}.") from None
-        if question.filter is not None and question.filter not in self._filters:
+        if parsed.filter is not None and parsed.filter not in self._filters:
             known = f"Use {listing(self._filters)}" if self._filters else "This server has none"
-            raise HTTPException(422, f"filter: {quoted(question.filter)} is unknown. {known}.")
-        return question
+            raise HTTPException(422, f"filter: {quoted(parsed.filter)} is unknown. {known}.")
+        return parsed
 
 
 # What pydantic adds to the place of an error in a value that may have several types.

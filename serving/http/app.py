@@ -10,14 +10,14 @@ from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from recsys.serving.http import schemas
-from recsys.serving.http.admission import Door
-from recsys.serving.http.metrics import Measuring, Metrics
-from recsys.serving.http.reloader import Live
+from recsys.serving.http.admission import Admission
+from recsys.serving.http.metrics import Metrics, MetricsMiddleware
+from recsys.serving.http.reloader import Reloader
 from recsys.serving.http.schemas import Health, RecommendRequest, SimilarRequest
-from recsys.serving.http.snapshot import Answer
+from recsys.serving.http.snapshot import ListResponse
 
 _SCHEMAS = "#/components/schemas/{model}"
-_REFUSALS = {
+_ERRORS = {
     401: "The server has a key, and the request does not.",
     408: "The body came too slowly.",
     413: f"The body is over {schemas.MAX_BODY_BYTES:,} bytes.",
@@ -26,65 +26,66 @@ _REFUSALS = {
 }
 _METRICS: dict[int | str, dict[str, Any]] = {
     200: {"content": {"text/plain": {"schema": {"type": "string"}}}},
-    401: {"model": schemas.Problem, "description": _REFUSALS[401]},
+    401: {"model": schemas.Problem, "description": _ERRORS[401]},
 }
 
 
-def create_app(live: Live, key: str | None, max_pending: int) -> FastAPI:
+def create_app(reloader: Reloader, key: str | None, max_pending: int) -> FastAPI:
     app = FastAPIOffline(
         title="recsys",
         version=metadata.version("recsys-tfrs"),
         redoc_url=None,
         swagger_ui_parameters={"validatorUrl": None},
     )
-    filters = [name for name in live.filters if name is not None]
-    door, figures = Door(key, max_pending, filters), Metrics(live)
-    figures.pending.set_function(lambda: door.pending)
-    app.add_middleware(Measuring, metrics=figures)
+    filters = [name for name in reloader.filters if name is not None]
+    admission, telemetry = Admission(key, max_pending, filters), Metrics(reloader)
+    telemetry.pending.set_function(lambda: admission.pending)
+    app.add_middleware(MetricsMiddleware, metrics=telemetry)
 
-    def sent(answer: Answer) -> Response:
-        figures.count(answer)
-        return Response(answer.body, media_type="application/json")
+    def respond(response: ListResponse) -> Response:
+        telemetry.count(response)
+        return Response(response.body, media_type="application/json")
 
-    @app.post("/v1/recommend", **_described(RecommendRequest, schemas.RecommendAnswer))
+    @app.post("/v1/recommend", **_openapi_of(RecommendRequest, schemas.RecommendAnswer))
     async def recommend(request: Request) -> Response:
         """A list for each user."""
-        return sent(await door.answer(request, RecommendRequest, live.edition.recommend))
+        return respond(
+            await admission.handle(request, RecommendRequest, reloader.snapshot.recommend)
+        )
 
-    @app.post("/v1/similar", **_described(SimilarRequest, schemas.SimilarAnswer))
+    @app.post("/v1/similar", **_openapi_of(SimilarRequest, schemas.SimilarAnswer))
     async def similar(request: Request) -> Response:
         """Related items for each item."""
-        return sent(await door.answer(request, SimilarRequest, live.edition.similar))
+        return respond(await admission.handle(request, SimilarRequest, reloader.snapshot.similar))
 
     @app.get("/healthz")
     async def health() -> Health:
         """Readiness and the live version. Needs no key."""
-        return Health(version=live.edition.version, stale=live.stale)
+        return Health(version=reloader.snapshot.version, stale=reloader.stale)
 
     @app.get("/metrics", response_class=Response, responses=_METRICS)
     async def metrics(request: Request) -> Response:
         """Metrics for Prometheus."""
-        door.authorize(request)
-        return Response(figures.text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        admission.authorize(request)
+        return Response(telemetry.text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
-    _complete(app.openapi(), filters, has_key=key is not None)
+    _complete_openapi(app.openapi(), filters, has_key=key is not None)
     return app
 
 
-def _described(request: type[BaseModel], answer: type[BaseModel]) -> dict[str, Any]:
-    """The door reads bodies itself, after checking their size, so FastAPI cannot infer this."""
+def _openapi_of(request: type[BaseModel], response: type[BaseModel]) -> dict[str, Any]:
+    """`Admission` reads bodies itself, after checking their size, so FastAPI cannot infer this."""
     content = {"application/json": {"schema": {"$ref": _SCHEMAS.format(model=request.__name__)}}}
     return {
-        "response_model": answer,
+        "response_model": response,
         "responses": {
-            code: {"model": schemas.Problem, "description": text}
-            for code, text in _REFUSALS.items()
+            code: {"model": schemas.Problem, "description": text} for code, text in _ERRORS.items()
         },
         "openapi_extra": {"requestBody": {"required": True, "content": content}},
     }
 
 
-def _complete(spec: dict[str, Any], filters: list[str], *, has_key: bool) -> None:
+def _complete_openapi(spec: dict[str, Any], filters: list[str], *, has_key: bool) -> None:
     """Add the requests, this server's filters and its key to the description that FastAPI keeps."""
     requests = RecommendRequest, SimilarRequest
     _, found = models_json_schema([(r, "validation") for r in requests], ref_template=_SCHEMAS)

@@ -12,8 +12,8 @@ from prometheus_client import (
 )
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from recsys.serving.http.reloader import Live
-from recsys.serving.http.snapshot import Answer
+from recsys.serving.http.reloader import Reloader
+from recsys.serving.http.snapshot import ListResponse
 
 ROUTES = ("/v1/recommend", "/v1/similar", "/healthz", "/metrics")
 """Any other path counts as `other`, so that no client can add labels."""
@@ -23,8 +23,8 @@ BUCKETS = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10)
 class Metrics:
     """One server's figures."""
 
-    def __init__(self, live: Live) -> None:
-        self._live, self._registry = live, CollectorRegistry()
+    def __init__(self, reloader: Reloader) -> None:
+        self._reloader, self._registry = reloader, CollectorRegistry()
         ProcessCollector(registry=self._registry)
         self.requests = self._counter("requests", "Requests answered.", "route", "status")
         self.seconds = Histogram(
@@ -42,19 +42,19 @@ class Metrics:
         self._stale = self._gauge("stale", "1 while a newer model or file cannot be used.")
         self._model = self._gauge("model_info", "Names the live model.", "version")
 
-    def count(self, answer: Answer) -> None:
-        for kind, lists in answer.lists.items():
+    def count(self, response: ListResponse) -> None:
+        for kind, lists in response.lists.items():
             self._lists.labels(kind).inc(lists)
-        for reason, events in answer.ignored.items():
+        for reason, events in response.ignored.items():
             self._ignored.labels(reason).inc(events)
 
     def text(self) -> bytes:
-        failures = self._live.failures
+        failures = self._reloader.failures
         self._failures.inc(failures - self._counted_failures)
         self._counted_failures = failures
-        self._stale.set(self._live.stale)
+        self._stale.set(self._reloader.stale)
         self._model.clear()
-        self._model.labels(self._live.edition.version).set(1)
+        self._model.labels(self._reloader.snapshot.version).set(1)
         return generate_latest(self._registry)
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
@@ -64,7 +64,7 @@ class Metrics:
         return Gauge(f"recsys_{name}", meaning, labels, registry=self._registry)
 
 
-class Measuring:
+class MetricsMiddleware:
     """Middleware that counts and times every request."""
 
     def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
@@ -76,13 +76,13 @@ class Measuring:
         route = scope["path"] if scope["path"] in ROUTES else "other"
         began, status = time.perf_counter(), 500
 
-        async def noting(message: Message) -> None:
+        async def send_and_note(message: Message) -> None:
             nonlocal status
             status = message.get("status", status)
             await send(message)
 
         try:
-            await self._app(scope, receive, noting)
+            await self._app(scope, receive, send_and_note)
         finally:
             self._metrics.requests.labels(route, status).inc()
             self._metrics.seconds.labels(route).observe(time.perf_counter() - began)

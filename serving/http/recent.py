@@ -1,4 +1,4 @@
-"""A request's `recent_events`, weighed and sifted as the rows of `--events` are."""
+"""A request's `recent_events`, weighed and filtered as the rows of `--events` are."""
 
 from collections import Counter
 from collections.abc import Sequence

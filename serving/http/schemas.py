@@ -1,11 +1,11 @@
-"""The bodies of requests and answers, and the limits on them."""
+"""The bodies of requests and responses, and the limits on them."""
 
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 MAX_BODY_BYTES = 8 * 2**20
-MAX_ASKED, MAX_EVENTS, MAX_K, MAX_EXCLUDED, MAX_TEXT = 1000, 1000, 1000, 10_000, 1024
+MAX_LISTS, MAX_EVENTS, MAX_K, MAX_EXCLUDED, MAX_TEXT = 1000, 1000, 1000, 10_000, 1024
 
 Text = Annotated[str, Field(max_length=MAX_TEXT)]
 Id = Annotated[Text | int, Field(description="Ids are text; a whole number stands for its digits.")]
@@ -35,7 +35,7 @@ class User(_Strict):
     recent_events: list[Event] = Field(default_factory=list, max_length=MAX_EVENTS, fail_fast=True)
 
 
-class Question(_Strict):
+class ListRequest(_Strict):
     """What both kinds of request share."""
 
     k: int = Field(default=10, ge=1, le=MAX_K, description="The length of each list.")
@@ -50,18 +50,18 @@ class Question(_Strict):
     )
 
 
-class RecommendRequest(Question):
+class RecommendRequest(ListRequest):
     """Asks for each user's list."""
 
     model_config = ConfigDict(json_schema_extra={"examples": [{"users": [{"user_id": "u1"}]}]})
-    users: list[User] = Field(max_length=MAX_ASKED, fail_fast=True)
+    users: list[User] = Field(max_length=MAX_LISTS, fail_fast=True)
 
 
-class SimilarRequest(Question):
+class SimilarRequest(ListRequest):
     """Asks for each item's related items."""
 
     model_config = ConfigDict(json_schema_extra={"examples": [{"items": ["i1"]}]})
-    items: list[Id] = Field(max_length=MAX_ASKED, fail_fast=True)
+    items: list[Id] = Field(max_length=MAX_LISTS, fail_fast=True)
 
 
 class Scored(BaseModel):

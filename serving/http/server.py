@@ -8,7 +8,7 @@ import uvicorn
 
 from recsys.serving.http.address import unavailable
 from recsys.serving.http.app import create_app
-from recsys.serving.http.reloader import Live
+from recsys.serving.http.reloader import Reloader
 
 MAX_CONNECTIONS = 1000
 KEEP_ALIVE = 75
@@ -16,14 +16,14 @@ KEEP_ALIVE = 75
 
 
 def run_server(
-    live: Live,
-    reserved: socket.socket,
+    reloader: Reloader,
+    listener: socket.socket,
     key: str | None,
     max_pending: int,
     on_ready: Callable[[], None],
 ) -> None:
     config = uvicorn.Config(
-        create_app(live, key, max_pending),
+        create_app(reloader, key, max_pending),
         log_config=None,
         access_log=False,
         server_header=False,
@@ -34,13 +34,13 @@ def run_server(
         timeout_graceful_shutdown=30,
     )
     try:
-        reserved.listen()
+        listener.listen()
     except OSError as error:
-        host, port = reserved.getsockname()[:2]
+        host, port = listener.getsockname()[:2]
         raise unavailable(host, port, error) from None
     server = uvicorn.Server(config)
     # uvicorn sends the signal again once it has stopped, which would end in a failing status.
     signal.signal(signal.SIGTERM, server.handle_exit)
-    with live.following():
+    with reloader.polling():
         on_ready()
-        server.run([reserved])
+        server.run([listener])

@@ -15,14 +15,14 @@ from recsys.serving.engine.inputs import Inputs
 from recsys.serving.engine.rules import Rules
 from recsys.serving.engine.service import Service, catalogue_of, fresh_of
 from recsys.serving.http.recent import as_text, cleaned, recent_histories
-from recsys.serving.http.schemas import Event, Question, RecommendRequest, SimilarRequest, User
+from recsys.serving.http.schemas import Event, ListRequest, RecommendRequest, SimilarRequest, User
 from recsys.serving.jsontext import concatenated, encoded, joined
 
 WARMED_GROUPS = 128
 
 
 @dataclass(frozen=True)
-class Answer:
+class ListResponse:
     """The body, and what the metrics count of it."""
 
     body: bytes
@@ -30,7 +30,7 @@ class Answer:
     ignored: Counter[str] = field(default_factory=Counter)
 
 
-class Edition:
+class Snapshot:
     """Never changes, so a request that has begun on it can finish on it."""
 
     def __init__(
@@ -56,7 +56,7 @@ class Edition:
             self.recommend(RecommendRequest(users=users, filter=name))
             self.similar(SimilarRequest.model_construct(items=[item], filter=name))
 
-    def recommend(self, request: RecommendRequest) -> Answer:
+    def recommend(self, request: RecommendRequest) -> ListResponse:
         service, exclude = self._service(request)
         ids = as_text([user.user_id for user in request.users])
         recent, ignored = recent_histories(request.users, self._schema, self._catalogue)
@@ -66,16 +66,16 @@ class Edition:
         results = joined('{"user_id":', encoded(ids), items, ',"personalized":', flags, "}")
         personalized = int(lists.personalized.sum())
         counts = {"personalized": personalized, "fallback": len(ids) - personalized}
-        return Answer(self._body(results, ignored), counts, ignored)
+        return ListResponse(self._body(results, ignored), counts, ignored)
 
-    def similar(self, request: SimilarRequest) -> Answer:
+    def similar(self, request: SimilarRequest) -> ListResponse:
         service, exclude = self._service(request)
         ids = as_text(request.items)
         found = service.neighbours(cleaned(ids, self._schema, "item"), request.k, exclude)
         results = joined('{"item_id":', encoded(ids), self._items(*found), "}")
-        return Answer(self._body(results, {}), {"similar": len(ids)})
+        return ListResponse(self._body(results, {}), {"similar": len(ids)})
 
-    def _service(self, request: Question) -> tuple[Service, list[str]]:
+    def _service(self, request: ListRequest) -> tuple[Service, list[str]]:
         exclude = cleaned(as_text(request.exclude), self._schema, "item")
         return self._services[request.filter], exclude.to_pylist()
 

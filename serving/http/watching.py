@@ -10,15 +10,19 @@ from recsys.serving.bundle.manifest import MANIFEST
 from recsys.serving.engine.inputs import InputPaths
 from recsys.serving.registry.locate import locate
 
-Marks = dict[str, object]
+Signatures = dict[str, object]
 """For `model`, `events` and `items`, something that differs after a change."""
 
 
-def marks_of(sources: InputPaths) -> Marks:
-    marks: Marks = {"model": None, "events": _files(sources.events), "items": _files(sources.items)}
+def signatures_of(paths: InputPaths) -> Signatures:
+    signatures: Signatures = {
+        "model": None,
+        "events": _files(paths.events),
+        "items": _files(paths.items),
+    }
     with suppress(InputError, OSError):
-        marks["model"] = _mark(locate(sources.run) / MANIFEST)
-    return marks
+        signatures["model"] = _signature(locate(paths.run) / MANIFEST)
+    return signatures
 
 
 def _files(pattern: str | None) -> object:
@@ -28,11 +32,11 @@ def _files(pattern: str | None) -> object:
     found = map(Path, [pattern] if os.path.exists(pattern) else glob.glob(pattern, recursive=True))
     try:
         files = [file for path in found for file in (path.rglob("*") if path.is_dir() else [path])]
-        return sorted(map(_mark, files))
+        return sorted(map(_signature, files))
     except OSError:
         return None
 
 
-def _mark(path: Path) -> tuple[str, int, int, int, int]:
+def _signature(path: Path) -> tuple[str, int, int, int, int]:
     status = path.stat()
     return str(path), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -16,9 +16,9 @@ STYLES = {"ok": "green", "absent": "yellow", "fault": "bold red"}
 
 def doctor(as_json: Json = False, verbose: Verbose = False) -> None:
     """Check the installation, and give the remedy for each fault."""
-    from recsys.pipelines.diagnostics.doctor import examine
+    from recsys.pipelines.diagnostics.doctor import run_checks
 
-    findings = examine(TerminalProgress(bars=not verbose), verbose=verbose)
+    findings = run_checks(TerminalProgress(bars=not verbose), verbose=verbose)
     faults = sum(finding.status == "fault" for finding in findings)
     if as_json:
         print(json.dumps({"ok": not faults, "checks": list(map(asdict, findings))}, indent=2))

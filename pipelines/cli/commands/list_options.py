@@ -8,11 +8,11 @@ import typer
 
 from recsys.errors import InputError
 
-Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run, a bundle or a store.")]
+RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run, a bundle or a store.")]
 FreshEvents = Annotated[
     str | None, typer.Option("--events", metavar="FILE", help="Events since training.")
 ]
-TodaysItems = Annotated[
+CurrentItems = Annotated[
     str | None,
     typer.Option("--items", metavar="FILE", help="Today's catalogue: only these are offered."),
 ]

@@ -6,12 +6,12 @@ from typing import Annotated, Literal
 import typer
 
 from recsys.pipelines.cli.commands.list_options import (
+    CurrentItems,
     Exact,
     FreshEvents,
     MaxPer,
-    Run,
+    RunPath,
     Seen,
-    TodaysItems,
     limits_of,
     require_extra,
 )
@@ -59,14 +59,14 @@ BeamOptions = Annotated[
 
 
 def recommend(
-    run: Run,
+    run: RunPath,
     beam_options: BeamOptions = None,
     out: Out = None,
     k: Length = 10,
     user: User = None,
     user_ids: UserIds = None,
     events: FreshEvents = None,
-    items: TodaysItems = None,
+    items: CurrentItems = None,
     seen: Seen = "auto",
     where: Where = None,
     max_per: MaxPer = None,
@@ -80,14 +80,14 @@ def recommend(
     verbose: Verbose = False,
 ) -> None:
     """Make a list for every known user, or for some."""
-    from recsys.pipelines.cli.output import Delivery, deliver
-    from recsys.serving.batch.plan import Order
+    from recsys.pipelines.cli.output import OutputOptions, write_lists
+    from recsys.serving.batch.plan import JobSpec
     from recsys.serving.engine.inputs import InputPaths
     from recsys.serving.engine.rules import Rules
 
     if runner is not None:
         require_extra("beam", "--runner", "apache_beam")
-    order = Order(
+    spec = JobSpec(
         InputPaths(run, events, items),
         k=k,
         rules=Rules(seen, where, limits_of(max_per), stage, exact),
@@ -96,15 +96,15 @@ def recommend(
         exclude=tuple(exclude or ()),
         part_size=part_size,
     )
-    deliver(order, Delivery(out, overwrite, runner, workers, tuple(beam_options or ())))
+    write_lists(spec, OutputOptions(out, overwrite, runner, workers, tuple(beam_options or ())))
 
 
 def similar(
-    run: Run,
+    run: RunPath,
     item: Item = None,
     out: Out = None,
     k: Length = 10,
-    items: TodaysItems = None,
+    items: CurrentItems = None,
     where: Where = None,
     max_per: MaxPer = None,
     exclude: Exclude = None,
@@ -113,12 +113,12 @@ def similar(
     verbose: Verbose = False,
 ) -> None:
     """Find related items, for every item or for some."""
-    from recsys.pipelines.cli.output import Delivery, deliver
-    from recsys.serving.batch.plan import Order
+    from recsys.pipelines.cli.output import OutputOptions, write_lists
+    from recsys.serving.batch.plan import JobSpec
     from recsys.serving.engine.inputs import InputPaths
     from recsys.serving.engine.rules import Rules
 
-    order = Order(
+    spec = JobSpec(
         InputPaths(run, items=items),
         role="item",
         k=k,
@@ -126,4 +126,4 @@ def similar(
         ids=tuple(item or ()),
         exclude=tuple(exclude or ()),
     )
-    deliver(order, Delivery(out, overwrite))
+    write_lists(spec, OutputOptions(out, overwrite))

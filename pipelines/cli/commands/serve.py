@@ -8,12 +8,12 @@ import typer
 
 from recsys.errors import InputError
 from recsys.pipelines.cli.commands.list_options import (
+    CurrentItems,
     Exact,
     FreshEvents,
     MaxPer,
-    Run,
+    RunPath,
     Seen,
-    TodaysItems,
     limits_of,
     require_extra,
 )
@@ -35,11 +35,11 @@ MaxPending = Annotated[
 
 
 def serve(
-    run: Run,
+    run: RunPath,
     host: Host = "127.0.0.1",
     port: Port = 8080,
     events: FreshEvents = None,
-    items: TodaysItems = None,
+    items: CurrentItems = None,
     seen: Seen = "auto",
     max_per: MaxPer = None,
     filters: Filters = None,
@@ -52,28 +52,28 @@ def serve(
     require_extra("serve", "`recsys serve`", "fastapi_offline", "prometheus_client", "uvicorn")
     from recsys.serving.engine.inputs import InputPaths, Inputs
     from recsys.serving.engine.rules import Rules
-    from recsys.serving.http.address import api_key, reserve, url_of
-    from recsys.serving.http.watching import marks_of
+    from recsys.serving.http.address import api_key, bind, url_of
+    from recsys.serving.http.watching import signatures_of
 
     plain = Rules(seen, max_per=limits_of(max_per), exact=exact)
     rules = {name: replace(plain, where=where) for name, where in _conditions(filters).items()}
-    key, sources, progress = api_key(), InputPaths(run, events, items), TerminalProgress()
-    with reserve(host, port, anywhere=allow_anonymous or key is not None) as reserved:
-        marks, inputs = marks_of(sources), Inputs.read(sources)
+    key, paths, progress = api_key(), InputPaths(run, events, items), TerminalProgress()
+    with bind(host, port, anywhere=allow_anonymous or key is not None) as listener:
+        signatures, inputs = signatures_of(paths), Inputs.read(paths)
         for each in rules.values():
             inputs.check(each)
         for notice in inputs.notices():
             progress.notice(notice)
         with progress.stage("Loading and warming up"):
-            from recsys.serving.http.reloader import Live
+            from recsys.serving.http.reloader import Reloader
             from recsys.serving.http.server import run_server
 
-            live = Live(sources, marks, inputs, rules)
+            reloader = Reloader(paths, signatures, inputs, rules)
         del inputs
-        url = url_of(reserved)
-        ready = f"Serving version {live.edition.version} on {url} (try it at {url}/docs)"
+        url = url_of(listener)
+        ready = f"Serving version {reloader.snapshot.version} on {url} (try it at {url}/docs)"
         out = console(stderr=True)
-        run_server(live, reserved, key, max_pending, lambda: out.print(ready, soft_wrap=True))
+        run_server(reloader, listener, key, max_pending, lambda: out.print(ready, soft_wrap=True))
 
 
 def _conditions(filters: list[str] | None) -> dict[str | None, str | None]:

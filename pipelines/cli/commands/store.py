@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from recsys.pipelines.cli.commands.list_options import Run
+from recsys.pipelines.cli.commands.list_options import RunPath
 from recsys.pipelines.cli.commands.options import Verbose
 from recsys.pipelines.reporting.terminal import TerminalProgress, console
 from recsys.pipelines.reporting.wording import printable
@@ -18,7 +18,7 @@ Keep = Annotated[
 
 
 def publish(
-    run: Run, store: Store, force: Force = False, keep: Keep = 7, verbose: Verbose = False
+    run: RunPath, store: Store, force: Force = False, keep: Keep = 7, verbose: Verbose = False
 ) -> None:
     """Make a run the live version of a store, if it passes the gate."""
     from recsys.serving.bundle.manifest import read_manifest

@@ -76,7 +76,7 @@ def train(
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Train retrieval and the ranker, judge them beside simple rules, and export."""
+    """Train retrieval and the ranker, compare them with baselines, and export."""
     from recsys.config import load_config
     from recsys.pipelines import train as training
     from recsys.pipelines.training.job import Job
@@ -108,7 +108,7 @@ def evaluate(
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Score a trained run, beside simple rules, on events that came after it."""
+    """Score a trained run, beside baselines, on events that came after it."""
     from recsys.pipelines import evaluate as evaluation
 
     progress = TerminalProgress(bars=not verbose)

@@ -62,7 +62,7 @@ def test_what_a_full_disk_refused_arrives_later_and_once(tmp_path, spare_bytes):
 
 def test_a_deleted_folder_comes_back_with_what_was_meant_to_last(tmp_path):
     writer = EventWriter(tmp_path / "run")
-    writer.text("about", "kept", lasting=True)
+    writer.text("about", "kept", persistent=True)
     shutil.rmtree(tmp_path / "run")
     with pytest.warns(RuntimeWarning, match="deleted"):
         writer.scalars({"x": 1}, 1)

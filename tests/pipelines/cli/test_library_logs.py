@@ -10,15 +10,15 @@ from hypothesis import strategies as st
 
 from recsys.pipelines.cli.log_filter import Filter
 
-NOISE = (
+NATIVE_LOGS = (
     b"WARNING: All log messages before absl::InitializeLog() is called are written to STDERR\n"
     b"I0000 00:00:1700000000.123456    4242 partitioner_factory_base.cc:58] Size: 100\n"
     b"2025-01-02 03:04:05.678901: E external/cuda_platform.cc:51] failed call to cuInit {\n"
     b"  detail: 303\n}\n"
 )
 FATAL = b"F0000 00:00:1700000000.123456    4242 tensor.cc:1] Check failed: 1 == 2\n    @ 0x1 f()\n"
-EVERY_VOICE = f"""
-    os.write(2, {NOISE!r})
+EVERY_KIND_OF_LOG = f"""
+    os.write(2, {NATIVE_LOGS!r})
     logging.getLogger("tensorflow").warning("retracing")
     logging.getLogger("absl").error("handled")
     warnings.warn("deprecated")
@@ -30,17 +30,21 @@ EVERY_VOICE = f"""
 
 
 def script(body):
-    start = "import logging, os, warnings\nfrom recsys.pipelines import noise\n"
-    return [sys.executable, "-c", f"{start}noise.hide_library_logs()\n{textwrap.dedent(body)}"]
+    start = "import logging, os, warnings\nfrom recsys.pipelines.cli import library_logs\n"
+    return [
+        sys.executable,
+        "-c",
+        f"{start}library_logs.hide_library_logs()\n{textwrap.dedent(body)}",
+    ]
 
 
-def told(body, **options):
+def run_script(body, **options):
     return subprocess.run(script(body), capture_output=True, text=True, timeout=60, **options)
 
 
 @given(st.lists(st.integers(0, 600)))
 def test_the_filter_does_not_depend_on_how_reads_fall(cuts):
-    stream, lines = NOISE + b"[1 2]\n [3 4]\n" + NOISE + FATAL, Filter()
+    stream, lines = NATIVE_LOGS + b"[1 2]\n [3 4]\n" + NATIVE_LOGS + FATAL, Filter()
     edges = [0, *sorted(cuts), len(stream)]
 
     shown = b"".join(lines.feed(stream[a:b]) for a, b in pairwise(edges))
@@ -48,23 +52,23 @@ def test_the_filter_does_not_depend_on_how_reads_fall(cuts):
     assert shown == b"[1 2]\n [3 4]\n" + FATAL
 
 
-def test_only_the_libraries_chatter_is_hidden():
-    shown = sorted(told(EVERY_VOICE).stderr.splitlines())
+def test_only_the_libraries_logs_are_hidden():
+    shown = sorted(run_script(EVERY_KIND_OF_LOG).stderr.splitlines())
 
     assert shown == ["Note: bad version", "Note: ours", "Note: task died", "from tf.print"]
 
 
 def test_verbose_brings_everything_back():
-    shown = told("\n    noise.show_library_logs()" + EVERY_VOICE).stderr
+    shown = run_script("\n    library_logs.show_library_logs()" + EVERY_KIND_OF_LOG).stderr
 
-    assert all(text in shown for text in (NOISE.decode(), "retracing", "deprecated", "ours"))
+    assert all(text in shown for text in (NATIVE_LOGS.decode(), "retracing", "deprecated", "ours"))
 
 
 def test_a_native_crash_keeps_its_last_words():
     def no_core():
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
-    done = told(f"os.write(2, {NOISE + FATAL!r}); os.abort()", preexec_fn=no_core)
+    done = run_script(f"os.write(2, {NATIVE_LOGS + FATAL!r}); os.abort()", preexec_fn=no_core)
 
     assert done.returncode == -signal.SIGABRT
     assert FATAL.decode() in done.stderr

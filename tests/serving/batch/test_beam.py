@@ -10,8 +10,8 @@ import pytest
 from recsys.errors import InputError, RecsysError
 from recsys.serving.batch import output
 from recsys.serving.batch.beam import ON_THIS_MACHINE, BeamRunner, MakePart
-from recsys.serving.batch.parts import Parts
-from recsys.serving.batch.plan import Order, Plan
+from recsys.serving.batch.parts import PartFolder
+from recsys.serving.batch.plan import JobSpec, Plan
 from recsys.serving.engine.inputs import InputPaths
 from tests import cli
 from tests.namespaces import isolated
@@ -63,7 +63,7 @@ def test_a_worker_that_dies_fails_the_job(shop_run, tmp_path):
 
 
 def test_workers_and_options_reach_the_runner(shop_run):
-    plan = Plan(Order(InputPaths(shop_run)))
+    plan = Plan(JobSpec(InputPaths(shop_run)))
     flink = BeamRunner(plan, "FlinkRunner", 4, ["--job_name=lists"])
     assert flink.flags == ["--parallelism=4", "--job_name=lists"]
     assert BeamRunner(plan, "DirectRunner", None, []).name == ON_THIS_MACHINE
@@ -74,8 +74,8 @@ def test_workers_and_options_reach_the_runner(shop_run):
 def test_a_worker_refuses_inputs_that_changed_after_the_start(shop_run, tmp_path):
     events = tmp_path / "events.csv"
     events.write_text("user_id,item_id\nu001,p001\n")
-    order = Order(InputPaths(shop_run, events=str(events)))
-    make = MakePart(order, Parts(tmp_path, Plan(order).identity, 1))
+    spec = JobSpec(InputPaths(shop_run, events=str(events)))
+    make = MakePart(spec, PartFolder(tmp_path, Plan(spec).identity, 1))
     events.write_text("user_id,item_id\nu001,p002\n")
     with pytest.raises(InputError, match="changed after"):
         make.setup()
@@ -83,7 +83,7 @@ def test_a_worker_refuses_inputs_that_changed_after_the_start(shop_run, tmp_path
 
 def test_parts_that_never_arrive_are_no_success(shop_run, tmp_path):
     class Elsewhere:
-        plan = Plan(Order(InputPaths(shop_run)))
+        plan = Plan(JobSpec(InputPaths(shop_run)))
 
         def fill(self, parts, numbers, advance):
             """Like workers that do not share the folder."""

@@ -15,7 +15,7 @@ import pytest
 from recsys.errors import RecsysError
 from recsys.serving.batch import output
 from recsys.serving.batch.local import LocalRunner
-from recsys.serving.batch.plan import Order, Plan
+from recsys.serving.batch.plan import JobSpec, Plan
 from recsys.serving.bundle.manifest import USERS
 from recsys.serving.engine.inputs import InputPaths
 from recsys.serving.engine.rules import Rules
@@ -202,10 +202,10 @@ def test_many_users_take_no_more_memory_and_each_comes_once(shop_run, tmp_path):
             pq.write_table(table.set_column(0, "user_id", ids), folder / USERS, row_group_size=3000)
 
         bundle, out = copy_of(shop_run, tmp_path / str(users), multiply), tmp_path / "out.parquet"
-        sources = InputPaths(bundle, events=str(tmp_path / "events.csv"))
-        order = Order(sources, k=5, rules=Rules(stage="retrieval"), part_size=2048)
+        paths = InputPaths(bundle, events=str(tmp_path / "events.csv"))
+        spec = JobSpec(paths, k=5, rules=Rules(stage="retrieval"), part_size=2048)
         base, held = pa.total_allocated_bytes(), []
-        runner = LocalRunner(Plan(order), threads=2)
+        runner = LocalRunner(Plan(spec), threads=2)
         output.write_file(runner, out, lambda _: held.append(pa.total_allocated_bytes() - base))
         ids = pq.read_table(out)["user_id"].to_pylist()[::5]
         assert ids == [*(f"{number:06d}" for number in range(users)), "newcomer"]

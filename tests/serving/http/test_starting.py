@@ -43,7 +43,9 @@ def test_a_port_in_use_is_told_before_tensorflow_loads(shop_run):
         ("", ["--allow-anonymous"], "not a run"),
     ],
 )
-def test_other_addresses_need_a_key_or_leave(key, options, message, tmp_path, monkeypatch):
+def test_other_addresses_need_a_key_or_allow_anonymous(
+    key, options, message, tmp_path, monkeypatch
+):
     """There is no run, so that a command which passes this check ends before it listens."""
     monkeypatch.setenv("RECSYS_API_KEY", key)
     result = recsys("serve", tmp_path, "--host", "0.0.0.0", "--port", 0, *options)

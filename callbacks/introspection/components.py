@@ -26,11 +26,11 @@ _LONGEST_SEARCHED = 1000
 
 
 @dataclass(frozen=True)
-class Part:
+class Component:
     """A weight or a layer, its unique path, and the name of the layer that it is or is in."""
 
     path: str
-    thing: Any
+    value: Any
     layer_name: str
 
     @property
@@ -41,16 +41,16 @@ class Part:
 
 
 @dataclass
-class Parts:
-    weights: list[Part] = field(default_factory=list)
-    embeddings: list[Part] = field(default_factory=list)
-    lookups: list[Part] = field(default_factory=list)
+class Components:
+    weights: list[Component] = field(default_factory=list)
+    embeddings: list[Component] = field(default_factory=list)
+    lookups: list[Component] = field(default_factory=list)
 
 
-def find_parts(model: Any) -> Parts:
-    """List the parts in the order of their definition. Metrics and optimisers are left out.
+def find_components(model: Any) -> Components:
+    """List the components in the order of their definition. Metrics and optimisers are left out.
 
-    A path is made of attribute names, keys and indices where the user's code holds the part, and
+    A path is made of attribute names, keys and indices where the user's code holds it, and
     of layer names inside Sequential and functional models.
     """
     search = _Search()
@@ -61,12 +61,12 @@ def find_parts(model: Any) -> Parts:
             search.visit("", metric, "", in_lookup=False)
         for weight in model.weights:
             search.visit(_own_name(weight), weight, "", in_lookup=False)
-    return search.parts
+    return search.components
 
 
 class _Search:
     def __init__(self) -> None:
-        self.parts = Parts()
+        self.components = Components()
         self._seen: dict[int, Any] = {}  # Holds each object, so that no id is used again.
         self._paths: set[str] = set()
 
@@ -78,9 +78,9 @@ class _Search:
             if is_a(thing, "Metric"):
                 self._seen.update({id(state): state for state in thing.variables})
         elif is_a(thing, *_WEIGHTS):
-            self.parts.weights.append(Part(self._unique(path), thing, layer_name))
+            self.components.weights.append(Component(self._unique(path), thing, layer_name))
         elif is_a(thing, "LookupInterface") and not in_lookup:
-            self.parts.lookups.append(Part(self._unique(path), thing, layer_name))
+            self.components.lookups.append(Component(self._unique(path), thing, layer_name))
         elif is_a(thing, *_HOLDERS):
             self._enter(self._unique(path), thing, in_lookup=in_lookup)
 
@@ -88,9 +88,9 @@ class _Search:
         name = _own_name(holder) if path else ""
         is_lookup = is_a(holder, "IndexLookup", "TextVectorization")
         if is_lookup and not in_lookup:
-            self.parts.lookups.append(Part(path, holder, name))
+            self.components.lookups.append(Component(path, holder, name))
         if is_a(holder, "Embedding"):
-            self.parts.embeddings.append(Part(path, holder, name))
+            self.components.embeddings.append(Component(path, holder, name))
         for label, member in list(_members(holder)):
             inner = f"{path}/{label}" if path else label
             self.visit(inner, member, name, in_lookup=in_lookup or is_lookup)
