@@ -1,22 +1,28 @@
 """What a release stored still opens and gives the same lists.
 
-Each archive in `tests/released/` holds a store, the run that was published into it, and the lists
-that its release made from them. Add one whenever a stored format gets a new version, and never
-change one: `python -m tests.test_released tests/released/format-N.tar.xz`.
+Each `format-N` archive in `tests/released/` holds a store, the run that was published into it, and
+the lists that its release made from them. Add one whenever a stored format gets a new version, and
+never change one: `python -m tests.test_released tests/released/format-N.tar.xz`.
+`parts-1` is what that release wrote for `recommend store --out parts --part-size 64 -k 3`.
 """
 
+import json
+import shutil
 import sys
 import tarfile
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 
 import recsys
 from recsys.config.loading import load_config
 from recsys.data.synthetic import generate_shop
-from tests.serving.jobs import succeeds
+from tests.serving.http.servers import as_table, ask, metric, serving, wait_for
+from tests.serving.jobs import assert_same_lists, lists_of, succeeds
 
 
 def archive(path):
@@ -32,19 +38,107 @@ def archive(path):
             packed.add(folder / part, part, filter=lambda m: None if "/logs" in m.name else m)
 
 
-@pytest.mark.parametrize("name", ["format-1"])
-def test_a_released_run_and_store_give_their_lists_and_take_a_new_version(name, tmp_path):
-    with tarfile.open(Path(__file__).parent / "released" / f"{name}.tar.xz") as packed:
-        packed.extractall(tmp_path, filter="data")
-    expected = pd.read_parquet(tmp_path / "lists.parquet")
+@pytest.fixture(scope="module")
+def released(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("released")
+    for name in ("format-1", "parts-1"):
+        with tarfile.open(Path(__file__).parent / "released" / f"{name}.tar.xz") as packed:
+            packed.extractall(folder, filter="data")
+    return folder
 
-    assert load_config(tmp_path / "run/config.toml").retrieval.dim == 8
-    succeeds("publish", tmp_path / "run", tmp_path / "store", "--force")
-    for stored in ("run", "store"):
-        lists = recsys.load(tmp_path / stored).recommend().to_pandas()
-        # Another processor may round differently, and so swap items that all but tie.
-        assert lists["score"].to_numpy() == pytest.approx(expected["score"].to_numpy(), abs=1e-3)
-        assert (lists["item_id"] == expected["item_id"]).mean() > 0.99
+
+@pytest.fixture(scope="module")
+def model(released):
+    return recsys.load(released / "store")
+
+
+@pytest.fixture(scope="module")
+def lists(released):
+    return pq.read_table(released / "lists.parquet")
+
+
+def assert_as_released(made, expected):
+    # Another processor may round differently, and so swap items that all but tie.
+    made, expected = made.to_pandas(), expected.to_pandas()
+    assert made["score"].to_numpy() == pytest.approx(expected["score"].to_numpy(), abs=1e-3)
+    assert (made.iloc[:, 1] == expected.iloc[:, 1]).mean() > 0.99
+
+
+def test_a_store_gives_its_lists_and_takes_its_run_as_a_new_version(
+    released, model, lists, tmp_path
+):
+    assert_as_released(model.recommend(), lists)
+    assert load_config(released / "run/config.toml").retrieval.dim == 8
+
+    store = shutil.copytree(released / "store", tmp_path / "store")
+    assert "Version 2" in succeeds("publish", released / "run", store, "--force").out
+    assert_as_released(recsys.load(store).recommend(), lists)
+
+
+def test_similar_items_are_the_nearest_others(model):
+    similar = model.similar(k=5)
+
+    assert len(similar) == 5 * len(lists_of(similar)) >= 250
+    assert all(item not in others for item, others in lists_of(similar).items())
+    assert_same_lists(similar, model.similar(k=5, exact=True))
+
+
+def test_fresh_events_and_a_current_catalogue_are_used(model, lists):
+    user, items = next(iter(lists_of(lists).items()))
+    events = pd.DataFrame({"user_id": ["new"], "item_id": items[:1]})
+    catalogue = pd.DataFrame({"item_id": [*items[:3], "unseen"]})
+
+    made = model.recommend(["new", user], events=events, items=catalogue, seen="keep")
+
+    assert all(made["personalized"].to_pylist())
+    assert [set(each) for each in lists_of(made).values()] == [set(catalogue["item_id"])] * 2
+
+
+def test_evaluate_scores_the_released_lists(released, lists, tmp_path):
+    firsts = lists.to_pandas().query("rank == 1")[["user_id", "item_id"]]
+    firsts.assign(timestamp="2040-01-01", event="purchase").to_csv(
+        tmp_path / "later.csv", index=False
+    )
+
+    result = json.loads(
+        succeeds("evaluate", released / "run", tmp_path / "later.csv", "--json").out
+    )
+
+    assert result["users"] == len(firsts)
+    assert result["systems"]["final"]["ndcg@10"]["value"] > 0.99
+    assert set(result["systems"]) == {
+        "final",
+        "retrieval",
+        "popular",
+        "trending",
+        "buy_again",
+        "item_knn",
+    }
+
+
+def test_a_server_gives_the_lists_and_on_a_stop_finishes_what_it_began(released, lists, tmp_path):
+    users = list(lists_of(lists))
+    with serving(tmp_path / "log", released / "store") as server, ThreadPoolExecutor() as pool:
+        assert_as_released(as_table(ask(server, users)), lists)
+
+        last = pool.submit(ask, server, users[:1] * 1000, k=50)
+        wait_for(lambda: metric(server, "recsys_pending_requests") or last.done())
+        server.process.terminate()
+        assert len(last.result()["results"]) == 1000
+        assert server.process.wait(60) == 0
+
+
+def test_a_folder_of_parts_is_resumed(released, tmp_path):
+    parts = shutil.copytree(released / "parts", tmp_path / "parts")
+    (parts / "part-000001.parquet").unlink()
+    (parts / "_SUCCESS").unlink()
+    kept = {path: path.stat().st_mtime_ns for path in parts.glob("part-*")}
+
+    job = succeeds("recommend", released / "store", "--out", parts, "--part-size", 64, "-k", 3)
+
+    assert "450 rows for 150 users" in job.err and (parts / "_SUCCESS").exists()
+    assert kept == {path: path.stat().st_mtime_ns for path in kept}
+    assert_as_released(pq.read_table(parts), pq.read_table(released / "parts"))
 
 
 if __name__ == "__main__":

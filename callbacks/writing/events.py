@@ -123,7 +123,10 @@ def _new_name() -> str:
 
 
 def _record(event: Any) -> bytes:
-    """Frame an event as a TFRecord: length and payload, each followed by its checksum."""
+    """Frame an event as a TFRecord: length and payload, each followed by its checksum.
+
+    TensorBoard's `RecordWriter` computes checksums in pure Python, at 0.2 s a megabyte.
+    """
     payload = event.SerializeToString()
     length = struct.pack("<Q", len(payload))
     return length + _checksum(length) + payload + _checksum(payload)

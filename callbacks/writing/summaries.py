@@ -1,12 +1,12 @@
 """Numbers, text and pictures as the protocol buffers that TensorBoard's dashboards read."""
 
+import io
 import re
-import struct
-import zlib
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 from tensorboard.compat.proto import summary_pb2, types_pb2
 
 Value = Any  # A `Summary.Value`.
@@ -54,9 +54,10 @@ def histogram(tag: str, buckets: NDArray[np.float64]) -> Value:
 
 
 def image(tag: str, grey: NDArray[np.uint8]) -> Value:
-    height, width = grey.shape
+    (height, width), png = grey.shape, io.BytesIO()
+    Image.fromarray(grey).save(png, "PNG")
     value = _value(tag, "images", types_pb2.DT_STRING, (3,))
-    value.tensor.string_val.extend([b"%d" % width, b"%d" % height, _png(grey)])
+    value.tensor.string_val.extend([b"%d" % width, b"%d" % height, png.getvalue()])
     return value
 
 
@@ -80,14 +81,3 @@ def _value(tag: str, plugin: str, dtype: int, shape: tuple[int, ...] = ()) -> Va
     for length in shape:
         value.tensor.tensor_shape.dim.add(size=length)
     return value
-
-
-def _png(grey: NDArray[np.uint8]) -> bytes:
-    def chunk(body: bytes) -> bytes:
-        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
-
-    height, width = grey.shape
-    header = struct.pack(">II5B", width, height, 8, 0, 0, 0, 0)  # Eight-bit greyscale.
-    rows = np.pad(grey, ((0, 0), (1, 0))).tobytes()  # Each row starts with its filter: none.
-    parts = [b"IHDR" + header, b"IDAT" + zlib.compress(rows), b"IEND"]
-    return b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, parts))

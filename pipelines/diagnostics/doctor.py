@@ -1,7 +1,6 @@
 """Checks an installation. The probes run in a child process, since a bad one can crash it."""
 
 import json
-import os
 import platform
 import signal
 import subprocess
@@ -16,6 +15,7 @@ from packaging.requirements import Requirement
 from recsys.pipelines.diagnostics import probes
 from recsys.pipelines.diagnostics.probes import PROBES, REINSTALL
 from recsys.pipelines.progress import Progress
+from recsys.resources import cores
 
 DISTRIBUTION = "recsys-tfrs"
 EXTRAS = {"serve": "recsys serve", "beam": "recsys recommend --runner"}
@@ -45,7 +45,7 @@ def run_checks(progress: Progress, *, verbose: bool = False) -> list[Finding]:
 
 def _platform() -> Finding:
     system = f"{platform.system()} {platform.machine()}"
-    detail = f"Python {platform.python_version()} on {system}, {os.cpu_count()} cores"
+    detail = f"Python {platform.python_version()} on {system}, {cores()} cores"
     if platform.system() == "Linux":
         return Finding("Platform", "ok", detail)
     remedy = "ScaNN exists only for Linux. Use a Linux machine, a container or WSL 2."

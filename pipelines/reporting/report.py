@@ -9,6 +9,7 @@ from recsys.pipelines.reporting import wording
 from recsys.pipelines.reporting.charts import draw_charts
 from recsys.pipelines.reporting.data_facts import data_facts
 from recsys.pipelines.reporting.wording import MAIN_METRIC, SYSTEMS
+from recsys.storage import replacing
 
 TEMPLATES = Path(__file__).parent / "templates"
 
@@ -31,7 +32,8 @@ def write_report(path: Path, metrics: dict[str, Any]) -> None:
         facts=data_facts(metrics["data"]),
         notices=list(dict.fromkeys([*metrics["data"]["notices"], *metrics["notices"]])),
     )
-    path.write_text(page, encoding="utf-8")
+    with replacing(path) as file:
+        file.write(page.encode())
 
 
 def headline(metrics: dict[str, Any]) -> str:

@@ -8,7 +8,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from recsys.data.ingest.spreadsheet import defuse_formulas
-from recsys.serving.jsontext import concatenated, encoded, joined
+from recsys.serving.json_rows import json_rows, to_json
 
 
 def write_csv(file: BinaryIO, tables: Iterable[pa.Table]) -> int:
@@ -38,10 +38,11 @@ def _csv(table: pa.Table, quoting: str) -> pa.Buffer:
 
 def write_jsonl(file: BinaryIO, tables: Iterable[pa.Table]) -> int:
     for table in tables:
-        pieces: list[pa.Array | str] = []
-        for name in table.column_names:
-            pieces += [f'{"," if pieces else "{"}"{name}":', encoded(table[name].combine_chunks())]
-        file.write(concatenated(joined(*pieces, "}\n")))
+        lines = b"".join([to_json(row) + b"\n" for row in json_rows(table)])
+        # These are legal in JSON, but some readers of JSON Lines break lines at them.
+        for separator in "\x85\u2028\u2029":
+            lines = lines.replace(separator.encode(), b"\\u%04x" % ord(separator))
+        file.write(lines)
     return 0
 
 

@@ -1,6 +1,5 @@
 """Makes the parts of a plan in this process, on all of its cores."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import pyarrow as pa
 
+from recsys.resources import cores
 from recsys.serving.batch.parts import PartFolder
 from recsys.serving.batch.plan import Plan
 from recsys.serving.batch.stats import JobStats
@@ -19,10 +19,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Advance = Callable[[int], None]
 """Is told how many more lists are done."""
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class LocalRunner:

@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect
 
 from recsys.data.ingest.parse.text import listing, quoted
 from recsys.errors import InputError
-from recsys.serving.batch.local import cores
+from recsys.resources import cores
 from recsys.serving.http.schemas import MAX_BODY_BYTES, ListRequest
 
 BODY_SECONDS = 30

@@ -10,12 +10,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from recsys.errors import RecsysError
-from recsys.serving.batch.local import cores
+from recsys.resources import cores
 from recsys.serving.bundle.load import open_bundle
 from recsys.serving.engine.inputs import InputPaths, Inputs
 from recsys.serving.engine.rules import Rules
+from recsys.serving.http.file_signatures import Signatures, signatures_of
 from recsys.serving.http.snapshot import Snapshot
-from recsys.serving.http.watching import Signatures, signatures_of
 
 POLL_EVERY, RETRY_EVERY = 0.5, 60.0
 """Seconds between polls of the files, and between tries of files that failed."""

@@ -22,7 +22,9 @@ class Event(_Strict):
 
     item_id: Id
     time: Text | float | None = Field(
-        default=None, description="ISO 8601 or Unix time. Unset: just now."
+        default=None,
+        description="ISO 8601 or Unix time. Unset: right after the latest event "
+        "of this user or of the model, whatever the clock says.",
     )
     event: Text | None = Field(default=None, description="The kind of event, as named in the log.")
     value: float | None = Field(default=None, description="The rating or quantity, as in the log.")

@@ -1,22 +1,22 @@
 """One model with one catalogue and one set of fresh events, answering requests as JSON."""
 
-import json
 from collections import Counter
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from recsys.data.arrays import FloatArray, IntArray, offsets_of
+from recsys.data.arrays import FloatArray, IntArray
 from recsys.serving.bundle.load import Bundle
 from recsys.serving.engine.inputs import Inputs
 from recsys.serving.engine.rules import Rules
 from recsys.serving.engine.service import Service, catalogue_of, fresh_of
 from recsys.serving.http.recent import as_text, cleaned, recent_histories
 from recsys.serving.http.schemas import Event, ListRequest, RecommendRequest, SimilarRequest, User
-from recsys.serving.jsontext import concatenated, encoded, joined
+from recsys.serving.json_rows import json_rows, to_json
 
 WARMED_GROUPS = 128
 
@@ -43,7 +43,6 @@ class Snapshot:
         self._services = {
             name: Service(bundle, catalogue, rules, fresh) for name, rules in filters.items()
         }
-        self._item_openings = joined('{"item_id":', encoded(catalogue.ids), ',"score":')
 
     def warm_up(self) -> None:
         """Take every path once: it fills the caches, and shows a model that cannot answer."""
@@ -62,8 +61,15 @@ class Snapshot:
         recent, ignored = recent_histories(request.users, self._schema, self._catalogue)
         queries = service.queries(cleaned(ids, self._schema, "user"), recent)
         lists = service.lists(queries, request.k, exclude, self._pool)
-        items, flags = self._items(lists.rows, lists.scores), encoded(pa.array(lists.personalized))
-        results = joined('{"user_id":', encoded(ids), items, ',"personalized":', flags, "}")
+        rows = zip(
+            ids.to_pylist(),
+            self._items(lists.rows, lists.scores),
+            lists.personalized.tolist(),
+            strict=True,
+        )
+        results = [
+            {"user_id": user, "items": items, "personalized": flag} for user, items, flag in rows
+        ]
         personalized = int(lists.personalized.sum())
         counts = {"personalized": personalized, "fallback": len(ids) - personalized}
         return ListResponse(self._body(results, ignored), counts, ignored)
@@ -72,22 +78,23 @@ class Snapshot:
         service, exclude = self._service(request)
         ids = as_text(request.items)
         found = service.neighbours(cleaned(ids, self._schema, "item"), request.k, exclude)
-        results = joined('{"item_id":', encoded(ids), self._items(*found), "}")
+        rows = zip(ids.to_pylist(), self._items(*found), strict=True)
+        results = [{"item_id": item, "items": items} for item, items in rows]
         return ListResponse(self._body(results, {}), {"similar": len(ids)})
 
     def _service(self, request: ListRequest) -> tuple[Service, list[str]]:
         exclude = cleaned(as_text(request.exclude), self._schema, "item")
         return self._services[request.filter], exclude.to_pylist()
 
-    def _items(self, rows: IntArray, scores: FloatArray) -> pa.Array:
-        """`,"items":[...]` for each line."""
+    def _items(self, rows: IntArray, scores: FloatArray) -> list[list[dict[str, Any]]]:
+        """Each list's entries. Every column of the table becomes a key of each entry."""
         filled = rows >= 0
-        openings = self._item_openings.take(rows[filled])
-        entries = joined(openings, encoded(pa.array(scores[filled])), "}")
-        lines = pa.LargeListArray.from_arrays(offsets_of(filled.sum(axis=1)), entries)
-        return joined(',"items":[', pc.binary_join(lines, ","), "]")
+        table = pa.table(
+            {"item_id": self._catalogue.ids.take(rows[filled]), "score": scores[filled]}
+        )
+        entries = iter(json_rows(table))
+        return [list(islice(entries, length)) for length in filled.sum(axis=1).tolist()]
 
-    def _body(self, results: pa.Array, ignored: Mapping[str, int]) -> bytes:
-        more = f',"ignored_events":{json.dumps(ignored)}' if ignored else ""
-        head = f'{{"version":{json.dumps(self.version)},"results":['
-        return b"".join([head.encode(), concatenated(results, ","), f"]{more}}}".encode()])
+    def _body(self, results: list[dict[str, Any]], ignored: Mapping[str, int]) -> bytes:
+        more = {"ignored_events": ignored} if ignored else {}
+        return to_json({"version": self.version, "results": results, **more})

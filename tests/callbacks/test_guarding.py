@@ -50,7 +50,7 @@ def test_a_sound_callback_works_as_if_unwrapped():
     history = toys.fit(toys.line(eager=True), guarded, epochs=9)
 
     assert len(history["loss"]) == guarded.stopped_epoch + 1 == 2
-    assert not keras.callbacks.CallbackList([guarded])._should_call_train_batch_hooks
+    assert not toys.is_called_for_batches(guarded)
 
 
 def test_a_logger_that_could_not_open_its_file_gets_another_try(tmp_path):

@@ -135,10 +135,10 @@ def test_batches_are_followed_only_on_request(tmp_path):
 
     seen = []
     toys.fit(toys.line(eager=True), Extended(tmp_path, strict=True), epochs=1)
-    hooks = keras.callbacks.CallbackList([SafeTensorBoard(tmp_path, 1, embeddings_freq=1)])
 
     assert seen == [0, 1, 2]
-    assert not hooks._should_call_train_batch_hooks
+    assert toys.is_called_for_batches(SafeTensorBoard(tmp_path, update_freq=2))
+    assert not toys.is_called_for_batches(SafeTensorBoard(tmp_path, 1, embeddings_freq=1))
 
 
 def test_the_profile_holds_the_execution_with_the_batch_and_opens_in_xprof(tmp_path):

@@ -54,3 +54,16 @@ def end_epoch(callback, model, logs=None, epoch=0):
     callback.set_model(model)
     callback.on_epoch_end(epoch, logs)
     return callback
+
+
+def is_called_for_batches(callback):
+    """Whether Keras calls batch hooks, and so waits for each batch, because of this callback."""
+
+    class Spy(keras.callbacks.Callback):
+        """Has the default hooks, which Keras calls only if another callback needs its own."""
+
+    spy, calls = Spy(), []
+    hooks = keras.callbacks.CallbackList([callback, spy])
+    spy.on_train_batch_begin = lambda *_: calls.append(True)
+    hooks.on_train_batch_begin(0)
+    return bool(calls)

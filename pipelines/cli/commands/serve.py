@@ -50,30 +50,19 @@ def serve(
 ) -> None:
     """Answer over HTTP, and follow the store and the files as they change."""
     require_extra("serve", "`recsys serve`", "fastapi_offline", "prometheus_client", "uvicorn")
-    from recsys.serving.engine.inputs import InputPaths, Inputs
+    from recsys.serving.engine.inputs import InputPaths
     from recsys.serving.engine.rules import Rules
-    from recsys.serving.http.address import api_key, bind, url_of
-    from recsys.serving.http.watching import signatures_of
+    from recsys.serving.http import startup
 
     plain = Rules(seen, max_per=limits_of(max_per), exact=exact)
     rules = {name: replace(plain, where=where) for name, where in _conditions(filters).items()}
-    key, paths, progress = api_key(), InputPaths(run, events, items), TerminalProgress()
-    with bind(host, port, anywhere=allow_anonymous or key is not None) as listener:
-        signatures, inputs = signatures_of(paths), Inputs.read(paths)
-        for each in rules.values():
-            inputs.check(each)
-        for notice in inputs.notices():
-            progress.notice(notice)
-        with progress.stage("Loading and warming up"):
-            from recsys.serving.http.reloader import Reloader
-            from recsys.serving.http.server import run_server
+    options = startup.ServerOptions(host, port, allow_anonymous, max_pending)
+    startup.serve(InputPaths(run, events, items), rules, options, TerminalProgress(), _announce)
 
-            reloader = Reloader(paths, signatures, inputs, rules)
-        del inputs
-        url = url_of(listener)
-        ready = f"Serving version {reloader.snapshot.version} on {url} (try it at {url}/docs)"
-        out = console(stderr=True)
-        run_server(reloader, listener, key, max_pending, lambda: out.print(ready, soft_wrap=True))
+
+def _announce(version: str, url: str) -> None:
+    ready = f"Serving version {version} on {url} (try it at {url}/docs)"
+    console(stderr=True).print(ready, soft_wrap=True)
 
 
 def _conditions(filters: list[str] | None) -> dict[str | None, str | None]:

@@ -11,7 +11,6 @@ import pyarrow.json
 import pyarrow.parquet as pq
 import pytest
 
-from recsys.serving.batch import plan
 from tests import cli
 from tests.serving.jobs import assert_same_lists, lists_of, recsys, succeeds, without_tensorflow
 
@@ -85,10 +84,11 @@ def test_named_users_come_once_in_order_and_strangers_get_the_fallback(shop_run,
     assert "fallback list: 1." in told
 
 
-def test_many_named_users_are_sorted(shop_run, monkeypatch):
-    monkeypatch.setattr(plan, "SORTED_FROM", 1)
-    table, _ = piped("recommend", shop_run, "--user", "u009", "--user", "u002")
-    assert list(lists_of(table)) == ["u002", "u009"]
+def test_over_ten_thousand_named_users_are_sorted(shop_run, tmp_path):
+    ids = [f"stranger{number:05d}" for number in range(10_001)]
+    (tmp_path / "ids.txt").write_text("\n".join(reversed(ids)))
+    table, _ = piped("recommend", shop_run, "--user-ids", tmp_path / "ids.txt", "-k", 1)
+    assert list(lists_of(table)) == ids
 
 
 @pytest.mark.parametrize("name", READERS)

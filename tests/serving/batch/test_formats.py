@@ -1,6 +1,8 @@
 import csv
 import io
 import json
+from datetime import datetime
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -33,3 +35,20 @@ def test_json_lines_read_back_exactly(batches):
     text, rows = written(write_jsonl, batches)
     lines = map(json.loads, text.splitlines())
     assert [(line["id"], np.float32(line["score"])) for line in lines] == rows
+
+
+def test_json_lines_take_columns_of_any_type():
+    columns = {
+        'a "name"': [["x", None], None],
+        "size": [{"cm": 1.5}, {"cm": float("nan")}],
+        "price": [Decimal("12.50"), None],
+        "added": [datetime(2024, 1, 31, 9, 30), None],
+        "score": pa.array([0.1, float("inf")], pa.float32()),
+        "brand": pa.array(["é", None]).dictionary_encode(),
+    }
+    file = io.BytesIO()
+    write_jsonl(file, [pa.table(columns)])
+
+    first, second = (list(json.loads(line).values()) for line in file.getvalue().splitlines())
+    assert first == [["x", None], {"cm": 1.5}, 12.5, "2024-01-31T09:30:00", 0.1, "é"]
+    assert second == [None, {"cm": None}, None, None, None, None]

@@ -6,13 +6,13 @@ import resource
 import subprocess
 import time
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from recsys.errors import RecsysError
 from recsys.serving.batch import output
 from recsys.serving.batch.local import LocalRunner
 from recsys.serving.batch.plan import JobSpec, Plan
@@ -127,26 +127,26 @@ def test_a_damaged_part_is_made_again(shop_run, written):
     assert contents(out) == before
 
 
-def test_overwrite_replaces_the_parts_only_when_all_new_ones_are_there(
-    shop_run, model, written, monkeypatch
-):
+def test_overwrite_replaces_the_parts_only_when_all_new_ones_are_there(shop_run, model, written):
     out, _ = written
-    before, make, made = pq.read_table(out), LocalRunner.make, []
-    job = "recommend", shop_run, "--out", out, "-k", 3, "--part-size", 500, "--overwrite"
+    before = pq.read_table(out)
 
-    def failing_once(runner, number):
-        made.append(number)
-        if made.count(1) == number == 1:
-            raise RecsysError("cut short")
-        return make(runner, number)
+    def interrupt(lists):
+        if lists:
+            raise KeyboardInterrupt
 
-    monkeypatch.setattr(LocalRunner, "make", failing_once)
-    assert recsys(*job).status == 1
+    plan = Plan(JobSpec(InputPaths(shop_run), k=3, part_size=500))
+    first_only = SimpleNamespace(
+        plan=plan, fill=lambda parts, _, advance: LocalRunner(plan).fill(parts, [0], advance)
+    )
+    with pytest.raises(KeyboardInterrupt):
+        output.write_folder(first_only, out, interrupt, overwrite=True)
     assert pq.read_table(out) == before and (out / "_SUCCESS").exists()
+    (staged,) = (path.stat().st_mtime_ns for path in out.glob(".part-*"))
 
-    succeeds(*job)
+    succeeds("recommend", shop_run, "--out", out, "-k", 3, "--part-size", 500, "--overwrite")
 
-    assert sorted(made) == [0, 1, 1]
+    assert stamps(out)[out / "part-000000.parquet"] == staged, "a finished part is not made again"
     assert_same_lists(pq.read_table(out), model.recommend(k=3))
     assert sorted(contents(out)) == ["_SUCCESS", "part-000000.parquet", "part-000001.parquet"]
 

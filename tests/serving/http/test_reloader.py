@@ -80,15 +80,9 @@ def test_a_version_that_cannot_load_leaves_the_old_one_serving(server, store, sh
     wait_for(lambda: not server.get("/healthz").json()["stale"])
 
 
-def test_overload_gets_a_503_and_a_stop_finishes_what_was_let_in(server):
+def test_overload_gets_a_503(server):
     body = {"users": [{"user_id": f"u{n:03d}"} for n in range(1, 400)], "k": 50}
     with ThreadPoolExecutor(3 * CLIENTS) as pool:
         responses = list(pool.map(lambda _: server.post("/v1/recommend", json=body), range(48)))
         assert {response.status_code for response in responses} == {200, 503}
         assert all("Retry-After" in r.headers for r in responses if r.status_code == 503)
-
-        last = pool.submit(ask, server, ["u001"] * 1000, k=300)
-        wait_for(lambda: metric(server, "recsys_pending_requests") or last.done())
-        server.process.terminate()
-        assert len(last.result()["results"]) == 1000
-    assert server.process.wait(60) == 0

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 import recsys
-from recsys.serving.http import schemas as messages
+from recsys.serving.http import schemas
 from tests.serving.http.servers import as_table, ask, metric, serving, wait_for
 from tests.serving.jobs import assert_same_lists, lists_of
 
@@ -105,12 +105,12 @@ def test_odd_but_valid_requests_are_answered(server, files):
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ({"users": [USER] * (messages.MAX_ASKED + 1)}, "users: List should have at most 1000"),
+        ({"users": [USER] * (schemas.MAX_LISTS + 1)}, "users: List should have at most 1000"),
         ({"users": [USER | {"recent_events": [{"item_id": 1}] * 1001}]}, "at most 1000"),
-        ({"users": [USER], "k": messages.MAX_K + 1}, "k: Input should be less"),
+        ({"users": [USER], "k": schemas.MAX_K + 1}, "k: Input should be less"),
         ({"users": [USER], "k": 0}, "k: "),
-        ({"users": [USER], "exclude": [1] * (messages.MAX_EXCLUDED + 1)}, "exclude: "),
-        ({"users": [{"user_id": "x" * (messages.MAX_TEXT + 1)}]}, "users.0.user_id: "),
+        ({"users": [USER], "exclude": [1] * (schemas.MAX_EXCLUDED + 1)}, "exclude: "),
+        ({"users": [{"user_id": "x" * (schemas.MAX_TEXT + 1)}]}, "users.0.user_id: "),
         ({"users": [USER], "filter": "stock > 0"}, "is unknown. Use 'in_stock'"),
         ({"users": [USER | {"recent": []}]}, "users.0.recent: Extra"),
         ({"users": [{"user_id": "\ud800"}]}, "body: Invalid JSON"),
@@ -128,7 +128,7 @@ def test_a_bad_body_gets_a_422_that_names_the_place(server, body, message):
 
 
 def test_an_oversized_body_gets_a_413_however_it_is_sent(server):
-    body = b" " * (messages.MAX_BODY_BYTES + 1)
+    body = b" " * (schemas.MAX_BODY_BYTES + 1)
     assert server.post("/v1/recommend", content=body).status_code == 413
     assert server.post("/v1/similar", content=iter([body])).status_code == 413
 
