@@ -128,43 +128,36 @@ class NanWatch(Callback):
         if hasattr(self.model, "state_sync"):
             self.model.state_sync()  # On JAX, the model lacks its weights during an epoch.
         with self._notices.catching("NanWatch's scan of the weights"):
-            for component in self._watched_weights():
-                if bad := self._count_bad(component):
-                    return (
-                        component.path,
-                        f"weight {component.place} has {bad} NaN or infinite values",
-                    )
+            for weight in self._watched_weights():
+                if bad := self._count_bad(weight):
+                    return (weight.path, f"weight {weight.place} has {bad} NaN or infinite values")
         return None
 
-    def _count_bad(self, component: Component) -> int:
-        with self._notices.catching(f"NanWatch's scan of {component.place}"):
-            return values.count_non_finite(component.value)
+    def _count_bad(self, weight: Component) -> int:
+        with self._notices.catching(f"NanWatch's scan of {weight.place}"):
+            return values.count_non_finite(weight.value)
         return 0
 
     def _watched_weights(self) -> list[Component]:
         if self._weights is None:
             self._weights = [
-                component
-                for component in find_components(self.model).weights
-                if self._watches(component)
+                weight for weight in find_components(self.model).weights if self._watches(weight)
             ]
-            cost = sum(
-                values.count(component.value) + _VALUES_PER_FETCH for component in self._weights
-            )
+            cost = sum(values.count(weight.value) + _VALUES_PER_FETCH for weight in self._weights)
             self._scan_interval = self._weights_every or max(1, cost // _VALUES_PER_BATCH)
         return self._weights
 
-    def _watches(self, component: Component) -> bool:
+    def _watches(self, weight: Component) -> bool:
         """A frozen weight that holds infinity from the start, such as a mask, is meant to."""
-        dtype = values.dtype_name(component.value)
-        is_float = is_a(component.value, "Variable") and ("float" in dtype or "complex" in dtype)
-        if not is_float or component.path in self._ignored:
+        dtype = values.dtype_name(weight.value)
+        is_float = is_a(weight.value, "Variable") and ("float" in dtype or "complex" in dtype)
+        if not is_float or weight.path in self._ignored:
             return False
-        if component.path not in self._began_bad:
-            self._began_bad[component.path] = (
-                not component.value.trainable and self._count_bad(component) > 0
+        if weight.path not in self._began_bad:
+            self._began_bad[weight.path] = (
+                not weight.value.trainable and self._count_bad(weight) > 0
             )
-        return not self._began_bad[component.path]
+        return not self._began_bad[weight.path]
 
     def _any_worker(self, is_bad: bool) -> bool:
         """Workers see different losses, and one that stopped alone would leave the rest waiting."""

@@ -12,9 +12,7 @@ from tensorboard.compat.proto import event_pb2
 
 from recsys.callbacks.notices import Notices, describe
 from recsys.callbacks.writing import files, summaries
-from recsys.callbacks.writing.summaries import escape_markdown
-
-__all__ = ["EventWriter", "escape_markdown"]
+from recsys.callbacks.writing.summaries import escape_markdown as escape_markdown
 
 _LARGEST_BACKLOG = 4 * 2**20
 _SECONDS_BETWEEN_UPLOADS = 30

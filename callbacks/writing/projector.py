@@ -51,46 +51,44 @@ class EmbeddingExporter:
         self._labels: dict[str, list[bytes]] = {}
 
     def export(self, layers: list[Component]) -> None:
-        for component in layers:
+        for layer in layers:
             table = None
-            with self._notices.catching(f"{component.place} in the Projector"):
-                table = self._table(component)
+            with self._notices.catching(f"{layer.place} in the Projector"):
+                table = self._table(layer)
             if table is not None:
                 with self._notices.catching(f"the Projector's files in {self._writer.folder}"):
-                    _write(self._writer, component.path, *table)
-        known = {name for component in layers for name in (component.path, component.layer_name)}
+                    _write(self._writer, layer.path, *table)
+        known = {name for layer in layers for name in (layer.path, layer.layer_name)}
         for name in self._metadata if isinstance(self._metadata, Mapping) else ():
             if name not in known:
                 reason = "no Embedding layer has this name or path."
                 self._notices.report(f"embeddings_metadata[{name!r}]", reason)
 
-    def _table(self, component: Component) -> tuple[values.Array, list[bytes] | None]:
-        if not component.value.built:
+    def _table(self, layer: Component) -> tuple[values.Array, list[bytes] | None]:
+        if not layer.value.built:
             raise UnloggableError("it is not built.")
-        table = values.read(component.value.embeddings)
+        table = values.read(layer.value.embeddings)
         rows, width = table.shape
         shown = min(rows, _MOST_ROWS, max(_ALWAYS_SHOWN_ROWS, _MOST_VALUES // width))
         if shown < rows:
             reason = f"the Projector gets only the first {shown} of {rows} rows."
-            self._notices.report(f"the last rows of {component.place}", reason)
+            self._notices.report(f"the last rows of {layer.place}", reason)
         lines = None
-        with self._notices.catching(f"the labels of {component.place}"):
-            if lines := self._label_file(component):
+        with self._notices.catching(f"the labels of {layer.place}"):
+            if lines := self._label_file(layer):
                 header = int(b"\t" in lines[0])
                 labelled = len(lines) - header
                 lines = lines[: header + shown]
                 if labelled != rows:
                     raise UnloggableError(f"there are {labelled} for {rows} rows. Give one a row.")
         # A quantised table holds codes, which only the layer can turn into vectors.
-        is_quantised = getattr(component.value, "quantization_mode", None)
-        return values.real(
-            component.value(np.arange(shown)) if is_quantised else table[:shown]
-        ), lines
+        is_quantised = getattr(layer.value, "quantization_mode", None)
+        return values.real(layer.value(np.arange(shown)) if is_quantised else table[:shown]), lines
 
-    def _label_file(self, component: Component) -> list[bytes] | None:
+    def _label_file(self, layer: Component) -> list[bytes] | None:
         given = self._metadata
         if isinstance(given, Mapping):
-            given = given.get(component.path, given.get(component.layer_name))
+            given = given.get(layer.path, given.get(layer.layer_name))
         if given is None:
             return None
         path = os.path.expanduser(given)

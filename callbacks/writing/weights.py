@@ -32,27 +32,25 @@ class Extent:
 def summarise(components: Components, notices: Notices, *, images: bool) -> list[summaries.Value]:
     """Describe every component that can be described, and tell of each that cannot."""
     found = []
-    for component in components.weights:
-        with notices.catching(component.place), np.errstate(all="ignore"):
-            for value in _summarise_weight(component, images=images):
+    for weight in components.weights:
+        with notices.catching(weight.place), np.errstate(all="ignore"):
+            for value in _summarise_weight(weight, images=images):
                 found.append(value)  # What came before a failure is kept.
-    for component in components.lookups:
-        with notices.catching(component.place):
-            is_table = is_a(component.value, "LookupInterface")
-            size = component.value.size() if is_table else component.value.vocabulary_size()
-            found.append(summaries.scalar(f"vocabulary_size/{component.path}", int(size)))
+    for lookup in components.lookups:
+        with notices.catching(lookup.place):
+            is_table = is_a(lookup.value, "LookupInterface")
+            size = lookup.value.size() if is_table else lookup.value.vocabulary_size()
+            found.append(summaries.scalar(f"vocabulary_size/{lookup.path}", int(size)))
     return found
 
 
-def _summarise_weight(component: Component, *, images: bool) -> Iterator[summaries.Value]:
-    data = values.read(component.value)
+def _summarise_weight(weight: Component, *, images: bool) -> Iterator[summaries.Value]:
+    data = values.read(weight.value)
     total = math.prod(data.shape)
     if not total:
         raise UnloggableError("it is empty.")
     stem = (
-        f"{component.path}/magnitude"
-        if "complex" in values.dtype_name(component.value)
-        else component.path
+        f"{weight.path}/magnitude" if "complex" in values.dtype_name(weight.value) else weight.path
     )
     extent = measure(data)
     if extent.finite:

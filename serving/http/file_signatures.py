@@ -15,14 +15,10 @@ Signatures = dict[str, object]
 
 
 def signatures_of(paths: InputPaths) -> Signatures:
-    signatures: Signatures = {
-        "model": None,
-        "events": _files(paths.events),
-        "items": _files(paths.items),
-    }
+    model = None
     with suppress(InputError, OSError):
-        signatures["model"] = _signature(locate(paths.run) / MANIFEST)
-    return signatures
+        model = _signature(locate(paths.run) / MANIFEST)
+    return {"model": model, "events": _files(paths.events), "items": _files(paths.items)}
 
 
 def _files(pattern: str | None) -> object:

@@ -36,10 +36,11 @@ class Metrics:
         )
         self._lists = self._counter("lists", "Lists made.", "kind")
         self._ignored = self._counter("ignored_events", "Recent events left out.", "reason")
-        self._failures = self._counter("reload_failures", "New models or files that were refused.")
-        self._counted_failures = 0
+        failures = self._counter("reload_failures", "New models or files that were refused.")
+        reloader.on_failure = failures.inc
         self.pending = self._gauge("pending_requests", "Requests being answered or waiting.")
-        self._stale = self._gauge("stale", "1 while a newer model or file cannot be used.")
+        stale = self._gauge("stale", "1 while a newer model or file cannot be used.")
+        stale.set_function(lambda: reloader.stale)
         self._model = self._gauge("model_info", "Names the live model.", "version")
 
     def count(self, response: ListResponse) -> None:
@@ -49,10 +50,6 @@ class Metrics:
             self._ignored.labels(reason).inc(events)
 
     def text(self) -> bytes:
-        failures = self._reloader.failures
-        self._failures.inc(failures - self._counted_failures)
-        self._counted_failures = failures
-        self._stale.set(self._reloader.stale)
         self._model.clear()
         self._model.labels(self._reloader.snapshot.version).set(1)
         return generate_latest(self._registry)

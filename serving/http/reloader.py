@@ -4,7 +4,7 @@ import gc
 import logging
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
@@ -34,7 +34,8 @@ class Reloader:
         filters: Mapping[str | None, Rules],
     ) -> None:
         """`signatures` were taken before `inputs` were read, so that no change can be missed."""
-        self.filters, self.failures, self.stale = filters, 0, False
+        self.filters, self.stale = filters, False
+        self.on_failure: Callable[[], None] = lambda: None
         self._paths, self._pool = paths, ThreadPoolExecutor(cores())
         self._loaded, self._seen = dict(signatures), signatures
         self._failed: tuple[Signatures, float] = ({}, 0.0)
@@ -77,11 +78,7 @@ class Reloader:
             failed = sum(self._reload({name}, signatures) for name in sorted(ready)) < len(ready)
         self.stale = failed
         if failed:
-            left = {
-                name: signature
-                for name, signature in wanted.items()
-                if signature != self._loaded[name]
-            }
+            left = {name: wanted[name] for name in wanted if wanted[name] != self._loaded[name]}
             self._failed = left, time.monotonic() + RETRY_EVERY
         # TensorFlow's objects form cycles, which would keep the old model in memory.
         gc.collect()
@@ -96,7 +93,7 @@ class Reloader:
             snapshot.warm_up()
             notices = snapshot.inputs.notices()
         except Exception as error:
-            self.failures += 1
+            self.on_failure()
             log.warning(
                 "Still serving version %s as before, since the new %s cannot be used: %s",
                 self.snapshot.version,
