@@ -1,7 +1,7 @@
 """`recsys evaluate`: a trained model and the baselines, on events that came after it."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from recsys.data.histories import Histories
 from recsys.data.ingest.read import TableInput, read_events
 from recsys.errors import InputError
 from recsys.evaluation.ground_truth import GroundTruth, Holdout
+from recsys.evaluation.results import LaterEvaluation
 from recsys.pipelines.progress import Progress
 from recsys.serving.bundle.manifest import read_manifest
 from recsys.serving.registry.locate import locate
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 MOST_USERS = 30_000
 
 
-def evaluate(run: Path, events: TableInput, progress: Progress) -> dict[str, Any]:
+def evaluate(run: Path, events: TableInput, progress: Progress) -> LaterEvaluation:
     folder = locate(run)
     manifest = read_manifest(folder)
     with progress.stage("Reading"):
@@ -50,21 +51,21 @@ def evaluate(run: Path, events: TableInput, progress: Progress) -> dict[str, Any
     if len(holdout) < len(read.user_ids):
         notices.append(
             f"{len(holdout):,} of the file's {len(read.user_ids):,} users were scored: those whom "
-            f"the model knows and who had a success, and at most {MOST_USERS:,}."
+            f"the model knows and who had positive feedback, and at most {MOST_USERS:,}."
         )
-    facts = {"served": manifest.metrics["served"], "rejected": read.rejected | earlier}
-    return {"window": "later", **result, **facts, "notices": notices}
+    served, rejected = manifest.metrics["served"], read.rejected | earlier
+    return {"window": "later", **result, "served": served, "rejected": rejected, "notices": notices}
 
 
 def _holdout(service: "Service", events: Events, is_later: np.ndarray) -> Holdout:
     rows = service.catalogue.rows_of(events.item_ids.to_pylist())
-    # An item that the model does not know is still an answer, and one that every system misses.
+    # An item that the model does not know is still relevant, and one that every system misses.
     rows[rows < 0] = len(service.catalogue) + np.arange((rows < 0).sum())
     times = np.zeros(len(events), np.int64)
     later = Histories.pack(
         len(events.user_ids), events.user, rows[events.item], times, events.weight
     )
-    queries = service.queries(events.user_ids)
+    requests = service.requests(events.user_ids)
     repeats = service.bundle.manifest.behaviour.repeats
-    answers = GroundTruth.of(later.select(is_later), queries.histories, repeats)
-    return Holdout(queries, answers).sample(MOST_USERS, seed=0)
+    truth = GroundTruth.of(later.select(is_later), requests.histories, repeats)
+    return Holdout(requests, truth).sample(MOST_USERS, seed=0)

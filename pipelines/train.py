@@ -4,26 +4,32 @@ import json
 import time
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from recsys.config import dump_config
 from recsys.config.root import flat_settings
 from recsys.data.ingest.read import read_dataset
 from recsys.data.periods import SplitDataset, prepare
 from recsys.errors import RecsysError
+from recsys.evaluation import results
 from recsys.pipelines.progress import Progress
 from recsys.pipelines.training.checkpoints import Checkpoints
 from recsys.pipelines.training.distribute import is_chief, strategy_of
 from recsys.pipelines.training.job import Job, Run
 from recsys.pipelines.training.run_folder import CHECKPOINTS, RunFolder, claim
 
-METRICS_FORMAT = 1
+if TYPE_CHECKING:
+    from recsys.pipelines.training.fit import Context
 
 
 def train(job: Job, progress: Progress) -> Run:
     if not is_chief(job):
-        data, metrics, _ = _read(job, progress, None)
-        _run_stages(data, job, progress, RunFolder(job.out).work, metrics)
+        data, _, _ = _read(job, progress, None)
+        context = _context(data, job, progress, RunFolder(job.out).work)
+
+        from recsys.pipelines.training.stages import follow_chief
+
+        follow_chief(data, context)
         return Run(job.out, {})
     with claim(job.out, job.resume, job.overwrite) as folder:
         try:
@@ -41,12 +47,12 @@ def check(job: Job, progress: Progress) -> list[dict[str, Any]]:
     with progress.stage("Building and checking the models"):
         from recsys.pipelines.training.preflight import build_checked
 
-        return build_checked(data, job, strategy_of(job), serves=True, exports=True)[1]
+        return build_checked(data, job, strategy_of(job), exports=True)[-1]
 
 
 def _lead(job: Job, progress: Progress, folder: RunFolder) -> dict[str, Any]:
     rejected = folder.work / "rejected.draft"
-    data, metrics, fingerprint = _read(job, progress, rejected)
+    data, read, fingerprint = _read(job, progress, rejected)
     encoder = (
         getattr(job.history_encoder, "__qualname__", "custom") if job.history_encoder else None
     )
@@ -56,7 +62,13 @@ def _lead(job: Job, progress: Progress, folder: RunFolder) -> dict[str, Any]:
         return json.loads((job.out / "metrics.json").read_bytes())
     rejected.replace(folder.work / "rejected.csv")
     (folder.work / "config.toml").write_text(dump_config(data.config), encoding="utf-8")
-    _run_stages(data, job, progress, folder.work, metrics)
+    began = time.perf_counter()
+    context = _context(data, job, progress, folder.work)
+
+    from recsys.pipelines.training.stages import run_stages
+
+    read["seconds"]["start"] = round(time.perf_counter() - began, 2)
+    metrics = results.checked(run_stages(data, context, read))
 
     from recsys.pipelines.reporting.report import write_report
 
@@ -72,7 +84,7 @@ def _lead(job: Job, progress: Progress, folder: RunFolder) -> dict[str, Any]:
 
 def _read(
     job: Job, progress: Progress, rejected: Path | None
-) -> tuple[SplitDataset, dict[str, Any], str]:
+) -> tuple[SplitDataset, results.ReadFacts, str]:
     """The prepared log, the first part of the metrics, and the data's fingerprint."""
     began = time.perf_counter()
     with progress.stage("Reading"):
@@ -82,28 +94,22 @@ def _read(
     notices = [data.split.notice] if data.split.notice else []
     for notice in notices:
         progress.notice(notice)
-    metrics = {
-        "format": METRICS_FORMAT,
+    read: results.ReadFacts = {
+        "format": results.FORMAT,
         "data": dataset.summary,
         "split": data.describe_split(),
         "repeats": data.repeats,
         "notices": notices,
         "seconds": {"read": round(time.perf_counter() - began, 2)},
     }
-    return data, metrics, dataset.fingerprint
+    return data, read, dataset.fingerprint
 
 
-def _run_stages(
-    data: SplitDataset, job: Job, progress: Progress, work: Path, metrics: dict[str, Any]
-) -> None:
-    began = time.perf_counter()
+def _context(data: SplitDataset, job: Job, progress: Progress, work: Path) -> "Context":
     with progress.stage("Loading TensorFlow"):
         # First, since it selects the Keras that TensorFlow loads with.
         import recsys.models.framework  # noqa: F401
         from recsys.pipelines.training.fit import Context
-        from recsys.pipelines.training.stages import Stages
-    metrics["seconds"]["start"] = round(time.perf_counter() - began, 2)
     chief = is_chief(job)
     checkpoints = Checkpoints(work / CHECKPOINTS, reads=job.resume, writes=chief)
-    context = Context(replace(job, config=data.config), progress, checkpoints, work / "logs", chief)
-    Stages(data, context, metrics).run()
+    return Context(replace(job, config=data.config), progress, checkpoints, work / "logs", chief)

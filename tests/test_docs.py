@@ -1,5 +1,6 @@
 """The manual's examples run as written, and its table of settings is the code's."""
 
+import importlib
 import json
 import re
 import subprocess
@@ -13,8 +14,12 @@ import pytest
 
 import recsys
 from recsys.config.root import flat_settings, setting_fields
+from recsys.models.candidates.registry import SOURCES
 from recsys.models.framework import tf
+from recsys.models.ranking import features
+from recsys.serving.bundle.manifest import read_manifest
 from recsys.serving.bundle.model import import_scann
+from tests import logs
 
 ROOT = Path(__file__).parents[1]
 
@@ -58,6 +63,38 @@ def test_the_python_examples(place, shop, tmp_path, monkeypatch):
 
     assert names["lists"].num_rows == 10
     assert all(names["lists"]["personalized"].to_pylist())
+
+
+def test_a_source_and_a_feature_are_added_as_the_manual_says(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    source, line = examples("add-a-source.md")
+    (tmp_path / "well_liked.py").write_text(source)
+    added = eval(line, vars(importlib.import_module("well_liked")))
+    names = dict(vars(features))
+    exec(examples("add-a-feature.md")[0], names)
+    events = logs.films().to_pandas().assign(rating=lambda log: 3 + log.index % 3)
+    config = recsys.Config(retrieval={"epochs": 1}, ranker={"epochs": 1})
+
+    SOURCES.append(added)
+    features.FEATURE_GROUPS.append(names["popularity_gap"])
+    try:
+        run = recsys.train(events, out=tmp_path / "run", config=config, quiet=True)
+    finally:
+        del SOURCES[-1], features.FEATURE_GROUPS[-1]
+
+    assert run.metrics["candidate_recall_by_source"]["well_liked"] > 0
+    plan = read_manifest(run.directory / "bundle").behaviour.plans["rank"]
+    assert (plan.sources[-1].name, plan.features[-1]) == ("well_liked", "popularity_gap")
+    # The bundle needs neither addition's code.
+    assert recsys.load(run).recommend("u1").num_rows == 10
+
+
+def test_the_table_of_features_names_every_one(shop_run):
+    page = (ROOT / "docs/add-a-feature.md").read_text()
+    listed = re.findall(r"`(\w+)`", "".join(re.findall(r"^\| `.*?\|", page, re.MULTILINE)))
+    plan = read_manifest(shop_run / "bundle").behaviour.plans["rank"]
+
+    assert {re.sub(r"\d+", "N", name) for name in plan.features} == set(listed)
 
 
 def test_the_saved_model_works_without_this_package(films_run, tmp_path):

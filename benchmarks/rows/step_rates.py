@@ -11,7 +11,7 @@ from recsys.data.split import TRAIN
 from recsys.models.framework import tf, tf_keras
 from recsys.pipelines.training.fit import STEPS_PER_EXECUTION
 from recsys.pipelines.training.job import Job
-from recsys.pipelines.training.trainer import Workshop
+from recsys.pipelines.training.retrieval_model import RetrievalModel
 
 Round = Callable[[int], Timing]
 """Times that many steps."""
@@ -24,12 +24,15 @@ class Training:
 
     def __init__(self, log: Path, dim: int | None = None) -> None:
         data = prepare(read_dataset(log, config=Config(retrieval={"dim": dim})))
-        shop = Workshop(data, Job(log), tf.distribute.get_strategy())
-        self._model, self._examples = shop.model, shop.examples(TRAIN)
-        shop.compile(next(iter(self._examples.dataset(0))))
+        model = RetrievalModel(data, Job(log), tf.distribute.get_strategy())
+        self._model, self._examples = model.keras, model.examples(TRAIN)
         batching = self._examples.batching
         self.items = len(data.items)
-        self.shape = batching.size, batching.size + batching.negatives, shop.graph.shape.dim
+        self.shape = (
+            batching.size,
+            batching.size + batching.negatives,
+            model.architecture.towers.dim,
+        )
         self.losses: list[float] = []
 
     def round(self, steps: int) -> Timing:

@@ -1,6 +1,7 @@
 """What the terminal shows at the end of `train`, `train --check` and `evaluate`."""
 
 import shlex
+from collections.abc import Mapping
 from itertools import groupby, zip_longest
 from pathlib import Path
 from typing import Any
@@ -18,13 +19,13 @@ Steps = dict[str, Path | list[str | Path]]
 VERDICT_STYLES = {"better": "bold green", "worse": "bold red", "unclear": "bold yellow"}
 
 
-def show_run(out: Console, metrics: dict[str, Any]) -> None:
+def show_run(out: Console, metrics: Mapping[str, Any]) -> None:
     show_quality(out, metrics)
     if samples := [sample for sample in metrics["samples"] if sample["recommended"]]:
         _show_sample(out, max(samples, key=lambda sample: len(sample["history"])))
 
 
-def show_quality(out: Console, result: dict[str, Any]) -> None:
+def show_quality(out: Console, result: Mapping[str, Any]) -> None:
     """The systems side by side, the verdict, and what is served."""
     if result["users"]:
         users = wording.counted(result["users"], "user")
@@ -100,7 +101,7 @@ def _quoted(word: str | Path) -> str:
     return "$'" + "".join(chr(byte) if byte in plain else f"\\x{byte:02x}" for byte in raw) + "'"
 
 
-def _quality_table(result: dict[str, Any], width: int) -> Table:
+def _quality_table(result: Mapping[str, Any], width: int) -> Table:
     others = list(METRICS)[1 : 6 if width >= 96 else 5 if width >= 80 else 2]
     headers = [METRICS[MAIN_METRIC], "95% interval", *(METRICS[metric] for metric in others)]
     table = _table(Column(no_wrap=True), *(Column(h, justify="right") for h in headers))

@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -36,7 +36,7 @@ STYLE: dict[str, Any] = {
 }
 
 
-def draw_charts(metrics: dict[str, Any]) -> dict[str, Markup]:
+def draw_charts(metrics: Mapping[str, Any]) -> dict[str, Markup]:
     """Each chart for which there are figures, by its name."""
     charts: dict[str, Markup] = {}
     if metrics["users"]:
@@ -70,7 +70,7 @@ def _axes(charts: dict[str, Markup], name: str, label: str, left: float = 0.13) 
     charts[name] = Markup(opening + body)
 
 
-def _bars(axes: Axes, metrics: dict[str, Any]) -> None:
+def _bars(axes: Axes, metrics: Mapping[str, Any]) -> None:
     names = ordered_systems(metrics)
     figures = [metrics["systems"][name][MAIN_METRIC] for name in names]
     values, lows, highs = ([each[key] for each in figures] for key in ("value", "low", "high"))
@@ -95,7 +95,7 @@ def _curve(axes: Axes, points: list[dict[str, Any]], key: str) -> None:
     axes.grid(axis="y")
 
 
-def _validation_scores(metrics: dict[str, Any], model: str) -> dict[str, float]:
+def _validation_scores(metrics: Mapping[str, Any], model: str) -> dict[str, float]:
     """The other systems' quality, on the users that this model was validated on."""
     if model == "ranker":
         scores = metrics["served"]["validation"]

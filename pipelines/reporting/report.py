@@ -1,5 +1,6 @@
 """`report.html`: one page that needs no network, for someone who decides whether to ship."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from recsys.storage import replacing
 TEMPLATES = Path(__file__).parent / "templates"
 
 
-def write_report(path: Path, metrics: dict[str, Any]) -> None:
+def write_report(path: Path, metrics: Mapping[str, Any]) -> None:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(TEMPLATES),
         autoescape=True,
@@ -36,7 +37,7 @@ def write_report(path: Path, metrics: dict[str, Any]) -> None:
         file.write(page.encode())
 
 
-def headline(metrics: dict[str, Any]) -> str:
+def headline(metrics: Mapping[str, Any]) -> str:
     if metrics["verdict"] == "better":
         return "The model beats the best simple rule"
     if metrics["verdict"] == "worse":
@@ -44,7 +45,7 @@ def headline(metrics: dict[str, Any]) -> str:
     return "It is not clear that the model beats the simple rules"
 
 
-def _gain(metrics: dict[str, Any]) -> float | None:
+def _gain(metrics: Mapping[str, Any]) -> float | None:
     """The final list's lead, as a share of the best baseline's quality."""
     if not (comparison := metrics["comparison"]):
         return None

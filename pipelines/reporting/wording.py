@@ -1,6 +1,7 @@
 """Names and figures as people read them, for the terminal and the report alike."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 SYSTEMS = {
@@ -64,21 +65,21 @@ def duration(seconds: float) -> str:
     return f"{minutes} min {rest} s" if minutes else f"{rest} s"
 
 
-def ordered_systems(result: dict[str, Any]) -> list[str]:
+def ordered_systems(result: Mapping[str, Any]) -> list[str]:
     """Our two, and then the baselines, best first."""
     systems = result["systems"]
     baselines = [name for name in systems if name not in OURS]
     return [*OURS, *sorted(baselines, key=lambda name: -(systems[name][MAIN_METRIC]["value"] or 0))]
 
 
-def period(data: dict[str, Any]) -> str | None:
+def period(data: Mapping[str, Any]) -> str | None:
     if not data["first_time"]:
         return None
     first, last = data["first_time"][:10], data["last_time"][:10]
     return first if first == last else f"{first} to {last}"
 
 
-def judged_on(result: dict[str, Any]) -> str:
+def judged_on(result: Mapping[str, Any]) -> str:
     """The events on which the figures were measured."""
     if result["window"] == "later":
         return "events after training"

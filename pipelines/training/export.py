@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -12,13 +13,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from recsys.errors import RecsysError
-from recsys.models.export.saved_model import Quota, Standalone
+from recsys.models.export.saved_model import SavedModelRoot
 from recsys.models.framework import tf
-from recsys.pipelines.training.trainer import Workshop
+from recsys.pipelines.training.snapshot import Snapshot
 from recsys.serving.bundle import manifest
 from recsys.serving.bundle.load import open_bundle
 from recsys.serving.bundle.users import write_users
-from recsys.serving.engine.pipeline import RecommendationPipeline
 from recsys.serving.engine.rules import Rules
 from recsys.serving.engine.service import Service, catalogue_of
 
@@ -26,20 +26,18 @@ CHECKED_USERS = 200
 IN_MANIFEST = ("data", "window", "users", "systems", "comparison", "verdict", "served")
 
 
-def export(
-    shop: Workshop, pipeline: RecommendationPipeline, metrics: dict[str, Any], target: Path
-) -> Service:
+def export(snapshot: Snapshot, metrics: Mapping[str, Any], target: Path) -> Service:
     """The bundle appears at `target` whole and checked, or not at all. Returns it, reloaded."""
-    data, draft = shop.data, target.with_suffix(".draft")
+    data, catalogue, draft = snapshot.data, snapshot.catalogue, target.with_suffix(".draft")
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir()
-    behaviour = pipeline.catalogue.model.behaviour
-    quota = Quota(behaviour.retrieved, behaviour.trending, behaviour.popular)
-    root = Standalone(shop.graph, shop.index, pipeline.catalogue.ids, quota)
+    config = catalogue.model.config
+    snapshot.module.load(snapshot.all_weights)
+    root = SavedModelRoot(snapshot.module, config.plans["rank"], snapshot.index, catalogue.ids)
     options = tf.saved_model.SaveOptions(["Scann"], experimental_custom_gradients=False)
     tf.saved_model.save(root, str(draft / manifest.MODEL), root.signatures_to_save(), options)
-    pq.write_table(pipeline.catalogue.table, draft / manifest.ITEMS)
-    write_users(draft / manifest.USERS, data.users, data.log, data.described)
+    pq.write_table(catalogue.table, draft / manifest.ITEMS)
+    write_users(draft / manifest.USERS, data.users, data.log, data.has_features)
     files = manifest.checksums(draft)
     described = manifest.Manifest.model_validate(
         {
@@ -47,8 +45,8 @@ def export(
             "created": datetime.now(UTC).isoformat(timespec="seconds"),
             "recsys": version("recsys-tfrs"),
             "data": data.schema,
-            "behaviour": behaviour,
-            "index": shop.index_info,
+            "behaviour": config,
+            "index": snapshot.index_info,
             "metrics": {key: metrics[key] for key in IN_MANIFEST if key in metrics},
             "files": files,
         }
@@ -56,20 +54,20 @@ def export(
     manifest.write_manifest(draft, described)
     bundle = open_bundle(draft, manifest.read_manifest(draft, verify=False))
     service = Service(bundle, catalogue_of(bundle), Rules())
-    _compare(shop, pipeline, service)
+    _compare(snapshot, service)
     _sync(draft)
     shutil.rmtree(target, ignore_errors=True)
     draft.rename(target)
     return service
 
 
-def _compare(shop: Workshop, trained: RecommendationPipeline, reloaded: Service) -> None:
-    data = shop.data
+def _compare(snapshot: Snapshot, reloaded: Service) -> None:
+    data, trained = snapshot.data, snapshot.pipeline()
     users = np.sort(data.active(data.last, CHECKED_USERS))
     ids: pa.Array = data.users.column(0).take(users).combine_chunks()
     reloaded.bundle.users.cache_bytes = 0
-    expected = trained.lists(data.queries(users, data.last), 10)
-    found = reloaded.pipeline.lists(reloaded.queries(ids), 10)
+    expected = trained.lists(data.requests(users, data.last), 10)
+    found = reloaded.pipeline.lists(reloaded.requests(ids), 10)
     if np.isnan(expected.scores).any():
         raise RecsysError("The trained model gives NaN scores. Train with --debug to see where.")
     alike = np.isclose(found.scores, expected.scores, rtol=1e-4, atol=1e-4).all(1)

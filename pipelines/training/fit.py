@@ -36,7 +36,7 @@ class Context:
 
 
 @dataclass(frozen=True)
-class Stopping:
+class EarlyStopping:
     """Stop once the score has gone `patience` epochs without gaining a `margin` of itself."""
 
     validate: Callable[[], tuple[float, dict[str, float]]]
@@ -58,12 +58,12 @@ class Fit:
     steps: int
     examples: int
     epochs: range
-    stopping: Stopping | None = None
+    stopping: EarlyStopping | None = None
     profile: bool = False
 
 
 @dataclass
-class Record:
+class FitHistory:
     """How a fit went."""
 
     curve: list[dict[str, float]] = field(default_factory=list)
@@ -75,37 +75,48 @@ class Record:
         """How many epochs the kept weights have had."""
         return int(np.argmax(self.scores)) + 1 if self.scores else len(self.curve)
 
-    def has_stalled(self, stopping: Stopping) -> bool:
+    @property
+    def examples_per_second(self) -> float:
+        """Without the first epoch, which also traces the step."""
+        steady = self.curve[1:] or self.curve
+        return round(sum(p["examples"] for p in steady) / sum(p["seconds"] for p in steady), 1)
+
+    def has_stalled(self, stopping: EarlyStopping) -> bool:
         earlier, latest = self.scores[: -stopping.patience], self.scores[-stopping.patience :]
         return bool(earlier) and max(latest) <= max(earlier) + stopping.margin * abs(max(earlier))
 
 
-def run_fit(model: MeanLossModel, fit: Fit, context: Context) -> Record:
+def run_fit(model: MeanLossModel, fit: Fit, context: Context) -> FitHistory:
     """Go on from the last checkpoint, and leave the model with its best weights."""
     with context.progress.stage(fit.title, len(fit.epochs) * fit.steps) as task:
-        keeper = _Keeper(model, fit, context, task)
-        record = keeper.record
-        if _from_chief(model, context, len(record.curve)) != len(record.curve):
+        checkpointer = _Checkpointer(model, fit, context, task)
+        history = checkpointer.history
+        if _from_chief(model, context, len(history.curve)) != len(history.curve):
             raise InputError("The workers see different checkpoints. Put --out on a shared disk.")
-        if not record.done:
-            watch, first = NanWatch(), fit.epochs.start + len(record.curve)
+        if not history.done:
+            watch, first = NanWatch(), fit.epochs.start + len(history.curve)
             with _numeric_checks(context.job.debug) as checks:
                 model.fit(
                     fit.dataset(first),
                     initial_epoch=first,
                     epochs=fit.epochs.stop,
                     steps_per_epoch=fit.steps,
-                    callbacks=[watch, keeper.watching(watch), *checks, *_others(fit, context)],
+                    callbacks=[
+                        watch,
+                        checkpointer.watching(watch),
+                        *checks,
+                        *_others(fit, context),
+                    ],
                     verbose=0,
                 )
             if watch.tripped:
                 raise RecsysError(f"{fit.title}: {watch.report} The last good checkpoint is kept.")
-            keeper.finish()
-        keeper.restore_best()
-    return record
+            checkpointer.finish()
+        checkpointer.restore_best()
+    return history
 
 
-class _Keeper(tf_keras.callbacks.Callback):
+class _Checkpointer(tf_keras.callbacks.Callback):
     """After each epoch: validates, adds the figures to the logs, and saves a checkpoint."""
 
     def __init__(self, model: MeanLossModel, fit: Fit, context: Context, task: Task) -> None:
@@ -113,15 +124,15 @@ class _Keeper(tf_keras.callbacks.Callback):
         self._supports_tf_logs = True
         self._variables, self._fit, self._context, self._task = model.state, fit, context, task
         self._best: list[np.ndarray] = []
-        self.record = Record()
+        self.history = FitHistory()
         if saved := context.checkpoints.load(fit.name):
-            self.record, arrays = Record(**saved[0]), saved[1]
+            self.history, arrays = FitHistory(**saved[0]), saved[1]
             places = range(len(self._variables))
             self._best = [arrays.get(f"best{n}", arrays[f"last{n}"]) for n in places]
             self._assign([arrays[f"last{n}"] for n in places])
-            task.advance(len(self.record.curve) * fit.steps)
+            task.advance(len(self.history.curve) * fit.steps)
 
-    def watching(self, watch: NanWatch) -> "_Keeper":
+    def watching(self, watch: NanWatch) -> "_Checkpointer":
         self._watch = watch
         return self
 
@@ -135,23 +146,23 @@ class _Keeper(tf_keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: dict[str, Any]) -> None:
         if self._watch.tripped:
             return
-        record, stopping = self.record, self._fit.stopping
+        history, stopping = self.history, self._fit.stopping
         logs["examples_per_second"] = self._fit.examples / self._seconds
         figures = self._validate(stopping, epoch) if stopping else {}
         logs.update({f"val_{name}": value for name, value in figures.items()})
         shown = {name: figures[name] for name in (NDCG, RECALL) if name in figures}
         point = {"epoch": epoch + 1, "loss": float(logs["loss"]), **shown}
-        record.curve.append(point | {"examples": self._fit.examples, "seconds": self._seconds})
+        history.curve.append(point | {"examples": self._fit.examples, "seconds": self._seconds})
         quality = f"NDCG@10 {shown[NDCG]:.4f}" if shown else f"loss {point['loss']:.3f}"
-        self._task.describe(f"epoch {len(record.curve)}, {quality}")
-        stalled = stopping is not None and record.has_stalled(stopping)
-        record.done = stalled or len(record.curve) == len(self._fit.epochs)
+        self._task.describe(f"epoch {len(history.curve)}, {quality}")
+        stalled = stopping is not None and history.has_stalled(stopping)
+        history.done = stalled or len(history.curve) == len(self._fit.epochs)
         self.model.stop_training |= stalled
         self._save()
 
-    def _validate(self, stopping: Stopping, epoch: int) -> dict[str, float]:
-        score, figures = stopping.validate() if self._context.is_chief else (0.0, {})
-        self.record.scores.append(_from_chief(self.model, self._context, score))
+    def _validate(self, stopping: EarlyStopping, epoch: int) -> dict[str, float]:
+        score, figures = stopping.validate()
+        self.history.scores.append(_from_chief(self.model, self._context, score))
         for name, values in stopping.baselines.items():
             writer = EventWriter(self._context.logs / self._fit.log_name / f"baseline_{name}")
             writer.scalars({f"epoch_{metric}": value for metric, value in values.items()}, epoch)
@@ -159,18 +170,18 @@ class _Keeper(tf_keras.callbacks.Callback):
 
     def _save(self) -> None:
         last = [variable.numpy() for variable in self._variables]
-        if self.record.best == len(self.record.curve):
+        if self.history.best == len(self.history.curve):
             self._best = last
-        last = self._best if self.record.done else last
+        last = self._best if self.history.done else last
         arrays = {f"last{n}": values for n, values in enumerate(last)}
         if self._best is not last:
             arrays |= {f"best{n}": values for n, values in enumerate(self._best)}
-        self._context.checkpoints.save(self._fit.name, asdict(self.record), arrays)
+        self._context.checkpoints.save(self._fit.name, asdict(self.history), arrays)
 
     def finish(self) -> None:
         """One of the user's callbacks may have stopped the fit early."""
-        if not self.record.done:
-            self.record.done = True
+        if not self.history.done:
+            self.history.done = True
             self._save()
 
     def restore_best(self) -> None:

@@ -5,9 +5,14 @@ import gc
 
 import pyarrow as pa
 
+LARGE_FROM = 2_000_000
+"""Events from which releasing memory is worth its time."""
 
-def release_memory() -> None:
+
+def release_memory(events: int) -> None:
     """Traced functions hold their tables in cycles, and each allocator keeps what it frees."""
+    if events <= LARGE_FROM:
+        return
     gc.collect()
     pa.default_memory_pool().release_unused()
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):

@@ -15,35 +15,41 @@ from recsys.errors import InputError, RecsysError
 from recsys.models.framework import tf, tf_keras
 from recsys.pipelines.training.export import export
 from recsys.pipelines.training.job import Job
-from recsys.pipelines.training.trainer import Workshop
+from recsys.pipelines.training.retrieval_model import RetrievalModel
+from recsys.pipelines.training.snapshot import SnapshotBuilder
+from recsys.serving.bundle.model import Ranked
 
 CHECKED_USERS = 8
 Row = dict[str, Any]
 
 
 def build_checked(
-    data: SplitDataset, job: Job, strategy: Any, *, serves: bool, exports: bool
-) -> tuple[Workshop, list[Row]]:
+    data: SplitDataset, job: Job, strategy: Any, *, serves: bool = True, exports: bool = False
+) -> tuple[RetrievalModel, SnapshotBuilder, list[Row]]:
     """Build the models. Returns them, and a row for every input, layer and output."""
-    with _blaming(replace(job, config=data.config)):
-        shop = Workshop(data, job, strategy)
-        batch = next(iter(shop.examples(TRAIN).dataset(0)))
-        shop.compile(batch)
-        rows = _feature_rows(data) + _traced("retrieval", shop.model, batch)
+    with _explained_errors(replace(job, config=data.config)):
+        model = RetrievalModel(data, job, strategy)
+        builder = SnapshotBuilder(data, model.architecture)
+        rows = _feature_rows(data) + _traced("retrieval", model.keras, model.first_batch)
         if serves:
-            queries = data.queries(data.active(TRAIN, CHECKED_USERS), TRAIN)
-            ranked = shop.serving(TRAIN, indexed=False).candidates(queries)
-            rows += _traced("ranker", shop.graph.ranker, tf.constant(ranked.features))
-            _check_features(shop, ranked.features)
-        if serves and exports:
+            snapshot = builder.build(model.towers(TRAIN))
+            requests = data.requests(data.active(TRAIN, CHECKED_USERS), TRAIN)
+            ranked, ranker = (
+                snapshot.pipeline().candidates(requests),
+                snapshot.module.stages["rank"].ranker,
+            )
+            _check_features(ranked)
+            rows += _traced("ranker", ranker, tf.constant(ranked.features))
+        if exports:
+            snapshot = builder.build(model.towers(data.last)).indexed()
             with tempfile.TemporaryDirectory() as folder:
-                export(shop, shop.serving(data.last), {}, Path(folder) / "bundle")
-            rows += _signature_rows(shop)
-    return shop, rows
+                export(snapshot, {}, Path(folder) / "bundle")
+            rows += _signature_rows(snapshot.module.signatures)
+    return model, builder, rows
 
 
 @contextmanager
-def _blaming(job: Job) -> Iterator[None]:
+def _explained_errors(job: Job) -> Iterator[None]:
     try:
         yield
     except (RecsysError, OSError):
@@ -95,10 +101,10 @@ def _traced(name: str, model: tf_keras.Model, inputs: Any) -> list[Row]:
     return rows + [_row(name, "output", *pair) for pair in zip(labels, outputs, strict=True)]
 
 
-def _check_features(shop: Workshop, features: np.ndarray) -> None:
-    finite = np.isfinite(features).all(axis=(0, 1))
+def _check_features(ranked: Ranked) -> None:
+    finite = np.isfinite(ranked.features).all(axis=(0, 1))
     if not finite.all():
-        raise ValueError(f"the ranker's {shop.graph.feature_names[finite.argmin()]} is not finite")
+        raise ValueError(f"the ranker's {ranked.plan.features[finite.argmin()]} is not finite")
 
 
 def _feature_rows(data: SplitDataset) -> list[Row]:
@@ -119,11 +125,11 @@ def _feature_rows(data: SplitDataset) -> list[Row]:
     ]
 
 
-def _signature_rows(shop: Workshop) -> list[Row]:
+def _signature_rows(signatures: dict[str, Any]) -> list[Row]:
     return [
         _row("export", "output", f"{signature}: {name}", tensor)
-        for signature, function in shop.graph.functions.items()
-        for name, tensor in function.get_concrete_function().structured_outputs.items()
+        for signature, function in signatures.items()
+        for name, tensor in function.structured_outputs.items()
     ]
 
 

@@ -12,35 +12,36 @@ from recsys.callbacks.writing.projector import write_projection
 from recsys.config.root import flat_settings
 from recsys.data.periods import SplitDataset
 from recsys.evaluation.metrics import NDCG, RECALL, K
+from recsys.evaluation.results import NamedItem, RunMetrics, Sample
 from recsys.serving.engine.service import Service
 
 SAMPLE_USERS, SHOWN_EVENTS = 5, 8
 PROJECTED_ITEMS = 5000
 
 
-def sample_lists(data: SplitDataset, service: Service) -> list[dict[str, Any]]:
+def sample_lists(data: SplitDataset, service: Service) -> list[Sample]:
     """A few users drawn at random, from those with three events or more if there are any."""
     users = data.active(data.last, 100)
     users = users[np.argsort(data.log.lengths[users] < 3, kind="stable")][:SAMPLE_USERS]
     ids = data.users.column(0).take(users).combine_chunks()
-    queries = service.queries(ids)
-    lists = service.lists(queries, K)
-    samples = []
+    requests = service.requests(ids)
+    lists = service.lists(requests, K)
+    samples: list[Sample] = []
     for place, user in enumerate(ids.to_pylist()):
-        history = dict.fromkeys(queries.histories.take(np.array([place])).item[::-1].tolist())
+        history = dict.fromkeys(requests.histories.take(np.array([place])).item[::-1].tolist())
         real = lists.rows[place] >= 0
         named = zip(_named(data, lists.rows[place][real]), lists.scores[place][real], strict=True)
         samples.append(
             {
                 "user_id": user,
                 "history": _named(data, np.array(list(history)[:SHOWN_EVENTS][::-1])),
-                "recommended": [item | {"score": float(score)} for item, score in named],
+                "recommended": [{**item, "score": float(score)} for item, score in named],
             }
         )
     return samples
 
 
-def log_showcase(logs: Path, data: SplitDataset, service: Service, metrics: dict[str, Any]) -> None:
+def log_summaries(logs: Path, data: SplitDataset, service: Service, metrics: RunMetrics) -> None:
     """Like all logging, this never raises."""
     writer = EventWriter(logs / "summary")
     with writer.notices.catching("the run's summary"):
@@ -51,21 +52,21 @@ def log_showcase(logs: Path, data: SplitDataset, service: Service, metrics: dict
         _log_hparams(writer, data, metrics)
     with writer.notices.catching("the Projector"):
         catalogue = service.catalogue
-        rows = np.argsort(-catalogue.rule_scores("popular"), kind="stable")[:PROJECTED_ITEMS]
+        rows = np.argsort(-catalogue.item_scores("popular"), kind="stable")[:PROJECTED_ITEMS]
         write_projection(writer, "items", catalogue.vectors(rows), _labels(data, rows))
 
 
-def _named(data: SplitDataset, rows: np.ndarray) -> list[dict[str, Any]]:
+def _named(data: SplitDataset, rows: np.ndarray) -> list[NamedItem]:
     items = data.items.take(pa.array(rows, pa.int64()))
     titles = items[data.schema.title].to_pylist() if data.schema.title else [None] * len(rows)
     ids = items.column(0).to_pylist()
     return [{"item_id": id_, "title": title} for id_, title in zip(ids, titles, strict=True)]
 
 
-def _markdown(sample: dict[str, Any]) -> str:
-    def cell(items: list[dict[str, Any]], place: int) -> str:
-        item = items[place] if place < len(items) else {"title": None, "item_id": ""}
-        return escape_markdown(str(item["title"] or item["item_id"]))
+def _markdown(sample: Sample) -> str:
+    def cell(items: list[NamedItem], place: int) -> str:
+        named = [str(item["title"] or item["item_id"]) for item in items]
+        return escape_markdown(named[place]) if place < len(items) else ""
 
     history, recommended = sample["history"][::-1], sample["recommended"]
     lines = [f"User {escape_markdown(sample['user_id'])}", ""]
@@ -85,7 +86,7 @@ def _labels(data: SplitDataset, rows: np.ndarray) -> dict[str, list[Any]]:
     return labels
 
 
-def _log_hparams(writer: EventWriter, data: SplitDataset, metrics: dict[str, Any]) -> None:
+def _log_hparams(writer: EventWriter, data: SplitDataset, metrics: RunMetrics) -> None:
     settings = {
         key: value
         for key, value in flat_settings(data.config).items()

@@ -33,10 +33,10 @@ class SplitDataset:
     """How many items are known by the end of each period."""
     repeats: bool
     items: pa.Table
-    item_cells: RawFeatures
+    item_features: RawFeatures
     users: pa.Table
-    user_cells: RawFeatures
-    described: BoolArray
+    user_features: RawFeatures
+    has_features: BoolArray
 
     @property
     def last(self) -> int:
@@ -51,10 +51,10 @@ class SplitDataset:
             return self.split.cuts[period]
         return int(self.log.time[self.split.period <= period].max())
 
-    def queries(self, users: Indices, period: int) -> Requests:
+    def requests(self, users: Indices, period: int) -> Requests:
         histories = self.until(period).take(users)
-        cells, described = self.user_cells.take(users), self.described[users]
-        return Requests(histories, cells, described)
+        features, has_features = self.user_features.take(users), self.has_features[users]
+        return Requests(histories, features, has_features)
 
     def active(self, period: int, most: int) -> Indices:
         """A seeded sample of the users who have events by the end of a period."""
@@ -95,8 +95,8 @@ def prepare(dataset: Dataset) -> SplitDataset:
     log = Histories(log.offsets, np.argsort(order).astype(np.int32)[log.item], log.time, log.weight)
     # Baskets are shuffled by the new rows, on which later periods have no effect.
     log = log.in_time_order() if schema.timed else log
-    user_cells = RawFeatures.of(dataset.users.features, schema.user_features)
-    has_cells = (user_cells.text != "").any(1) | ~np.isnan(user_cells.numbers).all(1)
+    user_features = RawFeatures.of(dataset.users.features, schema.user_features)
+    has_values = (user_features.text != "").any(1) | ~np.isnan(user_features.numbers).all(1)
     known = tuple(np.cumsum(np.bincount(first_period, minlength=split.last + 1)).tolist())
     return SplitDataset(
         schema=schema,
@@ -106,10 +106,10 @@ def prepare(dataset: Dataset) -> SplitDataset:
         known=known,
         repeats=people_repeat(log.select(split.period == TRAIN), split.window),
         items=dataset.items.table.take(order),
-        item_cells=RawFeatures.of(dataset.items.features.take(order), schema.item_features),
+        item_features=RawFeatures.of(dataset.items.features.take(order), schema.item_features),
         users=dataset.users.features,
-        user_cells=user_cells,
-        described=dataset.users.listed & has_cells,
+        user_features=user_features,
+        has_features=dataset.users.listed & has_values,
     )
 
 

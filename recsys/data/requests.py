@@ -1,7 +1,7 @@
 """What the model is told about a batch of users or items."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import numpy as np
@@ -47,18 +47,19 @@ class RawFeatures:
 
 @dataclass(frozen=True)
 class Requests:
-    """Users who are to get lists."""
+    """A batch of requests for lists. Every field has an entry for each request."""
 
     histories: Histories
-    cells: RawFeatures
-    described: BoolArray
+    features: RawFeatures
+    has_features: BoolArray
     """Whether the user table gave features for the user."""
 
     def __len__(self) -> int:
         return len(self.histories)
 
     def take(self, users: Indices) -> Self:
-        return type(self)(self.histories.take(users), self.cells.take(users), self.described[users])
+        parts = {field.name: getattr(self, field.name) for field in fields(self)}
+        return replace(self, **{n: p.take(users) for n, p in parts.items() if p is not None})
 
 
 def positions_in(known: pa.Array, ids: pa.Array) -> IntArray:

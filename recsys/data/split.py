@@ -129,7 +129,7 @@ def _last_baskets(
     baskets = np.bincount(log.owner[starts], minlength=len(log))
     draw = np.random.default_rng(seed).random((2, len(log)))
 
-    # A pair of baskets can teach, validate or test, but only one of them.
+    # A user with two baskets has one to spare: a draw gives it to training, validation or test.
     first_period = np.where(baskets > 2, held, np.array([0, 0, 1, held])[(draw[0] * 4).astype(int)])
     first_period[baskets < 2] = TRAIN
     chosen = np.flatnonzero(first_period)

@@ -8,7 +8,8 @@ import numpy as np
 from recsys.data.arrays import find
 from recsys.evaluation.ground_truth import GroundTruth, Holdout
 from recsys.evaluation.metrics import NDCG, K, accuracy, coverage, novelty
-from recsys.evaluation.scoring import Scored
+from recsys.evaluation.results import Comparison, Difference, Interval, Slice
+from recsys.evaluation.scoring import ScoredHoldout
 from recsys.evaluation.uncertainty import intervals, verdict
 from recsys.serving.engine.catalogue import Catalogue
 
@@ -22,19 +23,21 @@ HISTORY_BANDS = {
 HEAD_SHARE = 0.1
 
 
-def compare(scored: Scored, holdout: Holdout, catalogue: Catalogue, remedy: str) -> dict[str, Any]:
+def compare(
+    scored: ScoredHoldout, holdout: Holdout, catalogue: Catalogue, remedy: str
+) -> Comparison:
     """`remedy` says what to change if there are too few users to tell."""
-    users_of_item = np.rint(np.expm1(catalogue.rule_scores("popular")))
+    users_of_item = np.rint(np.expm1(catalogue.item_scores("popular")))
     columns: dict[tuple[str, str], np.ndarray] = {}
     for system, lists in scored.lists.items():
-        values = accuracy(lists, holdout.answers) | {f"novelty@{K}": novelty(lists, users_of_item)}
+        values = accuracy(lists, holdout.truth) | {f"novelty@{K}": novelty(lists, users_of_item)}
         columns |= {(system, metric): column for metric, column in values.items()}
     baselines = [system for system in scored.lists if system not in ("final", "retrieval")]
     rival = max(baselines, key=lambda system: columns[system, NDCG].sum())
     columns["", "difference"] = columns["final", NDCG] - columns[rival, NDCG]
     columns["", "candidate_recall"] = scored.candidate_recall
 
-    figures: dict[str, dict[str, Any]] = {}
+    figures: dict[str, dict[str, Interval]] = {}
     for (system, metric), interval in intervals(columns).items():
         figures.setdefault(system, {})[metric] = interval
     overall = figures.pop("")
@@ -42,24 +45,30 @@ def compare(scored: Scored, holdout: Holdout, catalogue: Catalogue, remedy: str)
         share = coverage(lists, len(catalogue)) if len(holdout) else None
         figures[system][f"coverage@{K}"] = {"value": share, "low": share, "high": share}
     word, sentence = verdict(overall["difference"], rival, len(holdout), remedy)
-    comparison = {"baseline": rival, "metric": NDCG, "difference": overall["difference"]}
+    lead: Difference = {"baseline": rival, "metric": NDCG, "difference": overall["difference"]}
     return {
         "users": len(holdout),
         "systems": figures,
         "candidate_recall": overall["candidate_recall"],
+        "candidate_recall_by_source": {
+            source: float(shares.sum()) / max(len(holdout), 1)
+            for source, shares in scored.recall_by_source.items()
+        },
         "slices": _slices(scored, holdout, users_of_item),
-        "comparison": comparison if len(holdout) else None,
+        "comparison": lead if len(holdout) else None,
         "verdict": word,
         "verdict_text": sentence,
     }
 
 
-def _slices(scored: Scored, holdout: Holdout, users_of_item: np.ndarray) -> dict[str, Any]:
-    relevant, histories = holdout.answers.relevant, holdout.queries.histories
+def _slices(
+    scored: ScoredHoldout, holdout: Holdout, users_of_item: np.ndarray
+) -> dict[str, list[Slice]]:
+    relevant, histories = holdout.truth.relevant, holdout.requests.histories
     length = histories.lengths[relevant.owner]
     users = np.append(users_of_item, 0)[np.minimum(relevant.item, len(users_of_item))]
     head = max(1, np.quantile(users_of_item, 1 - HEAD_SHARE, method="higher"))
-    repeated = find(np.sort(histories.keys()), holdout.answers.keys)[1]
+    repeated = find(np.sort(histories.keys()), holdout.truth.keys)[1]
     parts = {
         "history_length": {
             label: (low <= length) & (length <= high)
@@ -72,15 +81,15 @@ def _slices(scored: Scored, holdout: Holdout, users_of_item: np.ndarray) -> dict
         },
         "new_or_repeated": {"new to the user": ~repeated, "repeated": repeated},
     }
-    return {name: list(_rows(scored, holdout.answers, part)) for name, part in parts.items()}
+    return {name: list(_rows(scored, holdout.truth, part)) for name, part in parts.items()}
 
 
-def _rows(scored: Scored, answers: GroundTruth, parts: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """NDCG with only a part of the answers as relevant, over the users who have any of those."""
+def _rows(scored: ScoredHoldout, truth: GroundTruth, parts: dict[str, Any]) -> Iterator[Slice]:
+    """NDCG on a part of the ground truth, over the users who have any of that part."""
     for label, entries in parts.items():
         if entries.any():
-            users = np.unique(answers.relevant.owner[entries])
-            part = answers.only(entries).take(users)
+            users = np.unique(truth.relevant.owner[entries])
+            part = truth.only(entries).take(users)
             values = {
                 system: float(accuracy(lists[users], part)[NDCG].mean())
                 for system, lists in scored.lists.items()

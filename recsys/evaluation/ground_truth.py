@@ -20,7 +20,7 @@ class GroundTruth:
 
     @classmethod
     def of(cls, later: Histories, before: Histories, repeats: bool) -> Self:
-        """Successes that were not taken back. Seen items count only where people repeat."""
+        """Positive events that were not taken back. Seen items count only where people repeat."""
         keys = later.keys()
         wanted = later.weight > 0
         regretted = keys[later.last_of_each_item() & (later.weight < 0)]
@@ -60,28 +60,28 @@ class GroundTruth:
 
 @dataclass(frozen=True)
 class Holdout:
-    """Users as they stood before a window, and their answers in it."""
+    """Users as they stood before a window, and what they chose in it."""
 
-    queries: Requests
-    answers: GroundTruth
+    requests: Requests
+    truth: GroundTruth
 
     @classmethod
     def of(cls, data: SplitDataset, period: int) -> Self:
         """The users who were active in that period, as they stood before it."""
         later = data.log.select(data.split.period == period)
         users = np.flatnonzero(later.lengths)
-        queries = data.queries(users, period - 1)
-        answers = GroundTruth.of(later.take(users), queries.histories, data.repeats)
-        return cls(queries, answers).sample(data.config.split.max_users, data.config.seed)
+        requests = data.requests(users, period - 1)
+        truth = GroundTruth.of(later.take(users), requests.histories, data.repeats)
+        return cls(requests, truth).sample(data.config.split.max_users, data.config.seed)
 
     def __len__(self) -> int:
-        return len(self.queries)
+        return len(self.requests)
 
     def take(self, users: Indices) -> Self:
-        return type(self)(self.queries.take(users), self.answers.take(users))
+        return type(self)(self.requests.take(users), self.truth.take(users))
 
     def sample(self, most: int, seed: int) -> Self:
-        """At most `most` of the users who are known and have an answer, in a random order."""
-        known = (self.queries.histories.lengths > 0) | self.queries.described
-        users = np.flatnonzero(known & (self.answers.relevant.lengths > 0))
+        """At most `most` of the users who are known and have a relevant item, in a random order."""
+        known = (self.requests.histories.lengths > 0) | self.requests.has_features
+        users = np.flatnonzero(known & (self.truth.relevant.lengths > 0))
         return self.take(np.random.default_rng(seed).permutation(users)[:most])

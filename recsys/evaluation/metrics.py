@@ -9,14 +9,14 @@ K = 10
 NDCG, RECALL = f"ndcg@{K}", f"recall@{K}"
 
 
-def accuracy(lists: IntArray, answers: GroundTruth, k: int = K) -> dict[str, np.ndarray]:
+def accuracy(lists: IntArray, truth: GroundTruth, k: int = K) -> dict[str, np.ndarray]:
     """NDCG, recall, hit rate and MRR of `lists` `[users, k]`, as trec_eval defines them."""
-    gains = answers.gains(lists[:, :k])
+    gains = truth.gains(lists[:, :k])
     hits = gains > 0
     places = np.arange(1, gains.shape[1] + 1)
     return {
-        f"ndcg@{k}": gains @ (1 / np.log2(places + 1)) / np.maximum(answers.ideal(k), 1e-12),
-        f"recall@{k}": hits.sum(1) / np.maximum(answers.relevant.lengths, 1),
+        f"ndcg@{k}": gains @ (1 / np.log2(places + 1)) / np.maximum(truth.ideal(k), 1e-12),
+        f"recall@{k}": hits.sum(1) / np.maximum(truth.relevant.lengths, 1),
         f"hit_rate@{k}": hits.any(1).astype(float),
         f"mrr@{k}": (hits / places).max(1, initial=0),
     }

@@ -1,72 +1,65 @@
 """Chooses on validation users what the bundle serves, so that it is never a worse list."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from recsys.data.arrays import FloatArray
 from recsys.evaluation.ground_truth import GroundTruth
 from recsys.evaluation.metrics import NDCG, accuracy, top
-from recsys.evaluation.scoring import RankingExamples
-from recsys.evaluation.uncertainty import NAMES
-from recsys.serving.bundle.model import RULES
-
-
-@dataclass(frozen=True)
-class Selection:
-    """`mix` is the served score's share of the ranker, and then of each of `RULES`."""
-
-    mix: list[float]
-    served: dict[str, Any]
+from recsys.evaluation.results import Served
+from recsys.evaluation.uncertainty import system_name
+from recsys.models.ranking.examples import RankingExamples
+from recsys.plan import RankingPlan
 
 
 @dataclass(frozen=True)
 class ValidationSet:
-    """Validation users that the ranker does not train on."""
+    """Users that the ranker does not train on."""
 
-    contests: RankingExamples
-    answers: GroundTruth
+    examples: RankingExamples
+    truth: GroundTruth
     """Of all these users, including those without a relevant candidate."""
+    plan: RankingPlan
 
     def measure(self, scores: FloatArray) -> dict[str, float]:
-        contests = self.contests
-        lists = top(contests.rows, scores, contests.gains)
-        values = accuracy(lists, self.answers.take(contests.users))
-        return {name: float(v.sum()) / max(len(self.answers), 1) for name, v in values.items()}
+        examples = self.examples
+        lists = top(examples.rows, scores, examples.gains)
+        values = accuracy(lists, self.truth.take(examples.users))
+        return {name: float(v.sum()) / max(len(self.truth), 1) for name, v in values.items()}
 
-    def rule(self, name: str) -> FloatArray:
-        return self.contests.rules[..., RULES.index(name)]
+    def scorer(self, name: str) -> FloatArray:
+        return self.examples.scorers[..., self.plan.scorers.index(name)]
+
+    def spread(self, scores: FloatArray) -> float:
+        """How far scores usually lie apart within one user's candidates."""
+        return float(np.std(scores, axis=1, where=self.examples.rows >= 0).mean())
 
 
-def choose(
-    jury: ValidationSet, ranker_scores: FloatArray | None, baselines: list[str]
-) -> Selection:
-    """The ranker if it beats every simple system; else the best of them, or a blend with it."""
-    simple = ["retrieval", *baselines]
-    quality = {name: jury.measure(jury.rule(name))[NDCG] for name in simple}
-    rival = max(simple, key=quality.__getitem__)
-    alone = [0.0, *(float(name == rival) for name in RULES)]
-    if ranker_scores is None:
-        text = f"The bundle serves {NAMES[rival]}: too few validation users to train a ranker."
-        return Selection(alone, {"name": rival, "text": text, "validation": quality})
-    quality["ranker"] = jury.measure(ranker_scores)[NDCG]
-    if quality["ranker"] > quality[rival]:
+def select(validation: ValidationSet, ranker: FloatArray | None) -> tuple[list[float], Served]:
+    """The ranker if its scores beat every simple system's; else the best, or a blend with it.
+
+    The first result is the served score's share of the ranker, and then of each scorer.
+    """
+    simple = ["retrieval", *validation.plan.baselines]
+    quality = {name: validation.measure(validation.scorer(name))[NDCG] for name in simple}
+    best = max(simple, key=quality.__getitem__)
+
+    def serve(name: str, text: str, shares: tuple[float, float]) -> tuple[list[float], Served]:
+        blend = [shares[0], *(shares[1] * (each == best) for each in validation.plan.scorers)]
+        return blend, {"name": name, "text": text, "validation": quality}
+
+    if ranker is None:
+        why = "too few validation users to train a ranker"
+        return serve(best, f"The bundle serves {system_name(best)}: {why}.", (0.0, 1.0))
+    quality["ranker"] = validation.measure(ranker)[NDCG]
+    if quality["ranker"] > quality[best]:
         text = "The bundle serves the ranker, which beat retrieval and each baseline on validation."
-        mix = [1.0] + [0.0] * len(RULES)
-        return Selection(mix, {"name": "ranker", "text": text, "validation": quality})
+        return serve("ranker", text, (1.0, 0.0))
 
-    share = _spread(jury, ranker_scores) / max(_spread(jury, jury.rule(rival)), 1e-6)
-    quality["blend"] = jury.measure(ranker_scores + share * jury.rule(rival))[NDCG]
-    reason = f"The ranker did not beat {NAMES[rival]} on validation, so the bundle serves"
-    if quality["blend"] > quality[rival]:
-        served = {"name": "blend", "text": f"{reason} a blend of the two.", "validation": quality}
-        return Selection([1.0, *(share * part for part in alone[1:])], served)
-    return Selection(
-        alone, {"name": rival, "text": f"{reason} {NAMES[rival]}.", "validation": quality}
-    )
-
-
-def _spread(jury: ValidationSet, scores: FloatArray) -> float:
-    """How far scores usually lie apart within one user's candidates."""
-    return float(np.std(scores, axis=1, where=jury.contests.rows >= 0).mean())
+    share = validation.spread(ranker) / max(validation.spread(validation.scorer(best)), 1e-6)
+    quality["blend"] = validation.measure(ranker + share * validation.scorer(best))[NDCG]
+    reason = f"The ranker did not beat {system_name(best)} on validation, so the bundle serves"
+    if quality["blend"] > quality[best]:
+        return serve("blend", f"{reason} a blend of the two.", (1.0, share))
+    return serve(best, f"{reason} {system_name(best)}.", (0.0, 1.0))

@@ -1,27 +1,25 @@
 """How sure the figures are, and the verdict that follows."""
 
 from collections.abc import Hashable, Mapping
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
+
+from recsys.evaluation.results import Interval, Verdict
 
 RESAMPLES, RESAMPLES_AT_ONCE = 1000, 50
 FEWEST_USERS = 30
 """With fewer, a bootstrap interval is itself unreliable."""
 FEW_USERS = 300
 
-NAMES = {
-    "final": "the final list",
-    "ranker": "the ranker",
-    "retrieval": "retrieval",
-    "popular": "most popular",
-    "trending": "trending",
-    "item_knn": "item kNN",
-    "buy_again": "buy again",
-}
+_NAMES = {"final": "the final list", "popular": "most popular", "item_knn": "item kNN"}
 
-Interval = dict[str, Any]
 Key = TypeVar("Key", bound=Hashable)
+
+
+def system_name(system: str) -> str:
+    """As it stands in a sentence."""
+    return _NAMES.get(system, system.replace("_", " "))
 
 
 def intervals(columns: Mapping[Key, np.ndarray]) -> dict[Key, Interval]:
@@ -37,25 +35,23 @@ def intervals(columns: Mapping[Key, np.ndarray]) -> dict[Key, Interval]:
     low, high = np.quantile(np.vstack(means) / users, [0.025, 0.975], axis=0)
     mean = values.mean(0)
     table = np.stack([mean, np.minimum(low, mean), np.maximum(high, mean)], axis=1).tolist()
-    names = ("value", "low", "high")
     return {
-        key: dict(zip(names, row, strict=True)) for key, row in zip(columns, table, strict=True)
+        key: {"value": value, "low": lower, "high": upper}
+        for key, (value, lower, upper) in zip(columns, table, strict=True)
     }
 
 
-def verdict(difference: Interval, baseline: str, users: int, remedy: str) -> tuple[str, str]:
+def verdict(difference: Interval, baseline: str, users: int, remedy: str) -> tuple[Verdict, str]:
     """`better`, `worse` or `unclear`, and the same in a sentence."""
     people = f"{users:,} user{'' if users == 1 else 's'}"
-    if users < FEWEST_USERS:
+    value, low, high = difference["value"], difference["low"], difference["high"]
+    if users < FEWEST_USERS or low is None or high is None:
         return "unclear", f"Too few users to tell: only {people} could be scored. {remedy}"
-    rival = f"the best baseline, {NAMES[baseline]}"
-    figures = (
-        f"NDCG@10 differs by {difference['value']:+.4f} (95% interval "
-        f"{difference['low']:+.4f} to {difference['high']:+.4f}, {people})"
-    )
-    if difference["low"] > 0:
+    rival = f"the best baseline, {system_name(baseline)}"
+    figures = f"NDCG@10 differs by {value:+.4f} (95% interval {low:+.4f} to {high:+.4f}, {people})"
+    if low > 0:
         return "better", f"The final list is better than {rival}: {figures}."
-    if difference["high"] < 0:
+    if high < 0:
         return "worse", f"The final list is worse than {rival}: {figures}."
     advice = f" That is too few users to see a small gain. {remedy}" if users < FEW_USERS else ""
     return "unclear", f"The final list and {rival}, are too close to tell: {figures}.{advice}"

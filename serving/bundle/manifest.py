@@ -5,14 +5,21 @@ import json
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import ValidationError
+from pydantic import (
+    SerializerFunctionWrapHandler,
+    ValidationError,
+    model_serializer,
+    model_validator,
+)
 
 from recsys.errors import InputError
+from recsys.plan import RankingPlan
 from recsys.schema import Record, Schema
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "manifest.json"
 MODEL, ITEMS, USERS = "model", "items.parquet", "users.parquet"
+_BUDGET_KEYS = {"retrieved": "retrieval", "trending": "trending", "popular": "popular"}
 
 
 class IndexInfo(Record):
@@ -35,12 +42,33 @@ class ServingConfig(Record):
     """Whether people come back to items, which decides `--seen auto`."""
     end: int | None
     """The time of the last event, in microseconds since 1970; None in a log without times."""
-    retrieved: int
-    trending: int
-    popular: int
-    """How many candidates come from each of these three sources."""
     history: int
     """The most events of one user that the model reads."""
+    plans: dict[str, RankingPlan]
+    """By the name of the signature that ranks."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, content: dict[str, Any]) -> dict[str, Any]:
+        """Format 1 has three budgets in place of a plan, and does not name its other parts."""
+        rest = {key: value for key, value in content.items() if key not in _BUDGET_KEYS}
+        if "plans" in content:
+            return rest
+        sources = [
+            {"name": name, "kind": "nearest" if name == "retrieval" else "global", "budget": budget}
+            for key, name in _BUDGET_KEYS.items()
+            if (budget := content.get(key))
+        ]
+        scorers = ["retrieval", "popular", "trending", "item_knn", "buy_again"]
+        applies = {"trending": content.get("end") is not None, "buy_again": content.get("repeats")}
+        baselines = [name for name in scorers[1:] if applies.get(name, True)]
+        plan = {"sources": sources, "features": [], "scorers": scorers, "baselines": baselines}
+        return rest | {"plans": {"rank": plan}}
+
+    @model_serializer(mode="wrap")
+    def _with_format_1_keys(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        budgets = {source.name: source.budget for source in self.plans["rank"].sources}
+        return dump(self) | {key: budgets.get(name, 0) for key, name in _BUDGET_KEYS.items()}
 
 
 class Manifest(Record):

@@ -13,13 +13,10 @@ import numpy as np
 import tensorflow as tf
 
 from recsys.data.arrays import BoolArray, FloatArray, IntArray, LongArray
-from recsys.data.histories import Histories
-from recsys.data.requests import RawFeatures
+from recsys.data.requests import RawFeatures, Requests
 from recsys.errors import RecsysError
+from recsys.plan import RankingPlan
 from recsys.serving.bundle.manifest import ServingConfig
-
-RULES = ("retrieval", "popular", "trending", "item_knn", "buy_again")
-"""The systems behind the last axis of the `rules` that the `rank` signature returns."""
 
 Signatures = Mapping[str, Callable[..., Mapping[str, Any]]]
 
@@ -31,8 +28,21 @@ class Ranked:
     rows: IntArray
     scores: FloatArray
     """`[users, candidates]`: what the bundle serves by."""
-    rules: FloatArray
+    scorers: FloatArray
     features: FloatArray
+    sources: IntArray
+    """A bit for each source that proposed the item."""
+    plan: RankingPlan
+    """Names the scorers, the features and the bits."""
+
+    def scorer(self, name: str) -> FloatArray:
+        return self.scorers[..., self.plan.scorers.index(name)]
+
+    def feature(self, name: str) -> FloatArray:
+        return self.features[..., self.plan.features.index(name)]
+
+    def proposed_by(self, source: str) -> BoolArray:
+        return (self.sources >> [each.name for each in self.plan.sources].index(source)) & 1 > 0
 
 
 @dataclass(frozen=True)
@@ -48,16 +58,14 @@ class CandidateFilter:
 class Model:
     """A model that is being trained, or one loaded from a bundle."""
 
-    def __init__(
-        self, signatures: Signatures, behaviour: ServingConfig, owner: object = None
-    ) -> None:
-        self.behaviour = behaviour
+    def __init__(self, signatures: Signatures, config: ServingConfig, owner: object = None) -> None:
+        self.config = config
         self._signatures = signatures
         # Signatures do not keep their variables alive.
         self._owner = owner
 
     @classmethod
-    def load(cls, folder: Path, behaviour: ServingConfig, *, needs_scann: bool) -> Self:
+    def load(cls, folder: Path, config: ServingConfig, *, needs_scann: bool) -> Self:
         if needs_scann:
             import_scann()
         with ExitStack() as stack:
@@ -67,11 +75,11 @@ class Model:
                 link.symlink_to(folder.resolve())
                 folder = link
             loaded = tf.saved_model.load(str(folder))
-        return cls(loaded.signatures, behaviour, loaded)
+        return cls(loaded.signatures, config, loaded)
 
     @cached_property
     def tables(self) -> dict[str, FloatArray]:
-        """`vectors`, `popular` and `trending` for every known item, and an empty `new_items`."""
+        """Each known item's `vectors` and global sources' scores, and an empty `new_items`."""
         return self.call("item_tables")
 
     def call(self, signature: str, **inputs: Any) -> dict[str, Any]:
@@ -80,41 +88,41 @@ class Model:
         # Through the buffer protocol, since `.numpy()` copies.
         return {name: np.asarray(memoryview(value)) for name, value in outputs.items()}
 
-    def encode_items(self, cells: RawFeatures) -> FloatArray:
+    def encode_items(self, features: RawFeatures) -> FloatArray:
         """Describe items that training never saw. The first columns are their vectors."""
-        return self.call("encode_items", text=cells.text, numbers=cells.numbers)["new_items"]
+        return self.call("encode_items", text=features.text, numbers=features.numbers)["new_items"]
 
-    def encode_query(self, histories: Histories, cells: RawFeatures, new_items: Any) -> FloatArray:
-        recent = histories.latest(self.behaviour.history)
-        return self.call(
-            "encode_query",
-            rows=recent.item,
-            weights=recent.weight,
-            offsets=recent.offsets,
-            user_text=cells.text,
-            user_numbers=cells.numbers,
-            new_items=new_items,
-        )["queries"]
+    def encode_query(self, requests: Requests, new_items: Any) -> FloatArray:
+        inputs = self._inputs(requests)
+        del inputs["times"]
+        return self.call("encode_query", **inputs, new_items=new_items)["queries"]
 
     def search(self, queries: FloatArray, k: int) -> tuple[IntArray, FloatArray]:
         """The index's `k` nearest items, best first; -1 where it found fewer."""
         found = self.call("search", queries=queries, k=np.int32(k))
         return found["rows"], found["scores"]
 
-    def rank(self, histories: Histories, eligible: CandidateFilter, **inputs: Any) -> Ranked:
-        """Score the `proposed` rows, and those that the model adds from each history."""
-        recent = histories.latest(self.behaviour.history)
-        outputs = self.call(
-            "rank",
-            rows=recent.item,
-            times=recent.time,
-            weights=recent.weight,
-            offsets=recent.offsets,
-            allowed=eligible.allowed,
-            banned=eligible.banned,
-            **inputs,
-        )
-        return Ranked(**outputs)
+    def rank(
+        self, signature: str, requests: Requests, eligible: CandidateFilter, **inputs: Any
+    ) -> Ranked:
+        """Score the `proposed` rows, and those that the history sources add."""
+        inputs |= {"allowed": eligible.allowed, "banned": eligible.banned}
+        found = self.call(signature, **self._inputs(requests), **inputs)
+        # A model of format 1 does not say where its own candidates come from.
+        sources = found["sources"] if "sources" in found else np.zeros_like(found["rows"])
+        scores = found["scores"], found["rules"], found["features"]
+        return Ranked(found["rows"], *scores, sources, self.config.plans[signature])
+
+    def _inputs(self, requests: Requests) -> dict[str, Any]:
+        recent = requests.histories.latest(self.config.history)
+        return {
+            "rows": recent.item,
+            "times": recent.time,
+            "weights": recent.weight,
+            "offsets": recent.offsets,
+            "user_text": requests.features.text,
+            "user_numbers": requests.features.numbers,
+        }
 
 
 def import_scann() -> Any:

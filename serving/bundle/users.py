@@ -19,9 +19,11 @@ CACHE_BYTES = 512 * 2**20
 FEATURE = "feature:"
 
 
-def write_users(path: Path, features: pa.Table, histories: Histories, described: BoolArray) -> None:
+def write_users(
+    path: Path, features: pa.Table, histories: Histories, has_features: BoolArray
+) -> None:
     """`features` has a row for each history, sorted by its first column, the id."""
-    columns = {"user_id": features.column(0), "described": described}
+    columns = {"user_id": features.column(0), "described": has_features}
     events = {"items": histories.item, "times": histories.time, "weights": histories.weight}
     for name, values in events.items():
         columns[name] = pa.LargeListArray.from_arrays(histories.offsets, values)
@@ -69,7 +71,7 @@ class UserFile:
             places[asking[found]] = taken + np.arange(found.sum())
             taken += int(found.sum())
         known = places >= 0
-        return self._queries(pa.concat_tables(parts).take(pa.array(places, mask=~known))), known
+        return self._requests(pa.concat_tables(parts).take(pa.array(places, mask=~known))), known
 
     def _group(self, group: int) -> tuple[np.ndarray, pa.Table]:
         with self._lock:
@@ -82,11 +84,11 @@ class UserFile:
             self._cache.move_to_end(group)
             return self._cache[group]
 
-    def _queries(self, table: pa.Table) -> Requests:
+    def _requests(self, table: pa.Table) -> Requests:
         lists = [table[name].combine_chunks() for name in ("items", "times", "weights")]
         offsets = offsets_of(lists[0].value_lengths().fill_null(0).to_numpy())
         histories = Histories(offsets, *(column.flatten().to_numpy() for column in lists))
         names = [feature.name for feature in self._features]
         features = table.select([FEATURE + name for name in names])
-        cells = RawFeatures.of(features.rename_columns(names) if names else table, self._features)
-        return Requests(histories, cells, table["described"].fill_null(False).to_numpy())
+        raw = RawFeatures.of(features.rename_columns(names) if names else table, self._features)
+        return Requests(histories, raw, table["described"].fill_null(False).to_numpy())

@@ -87,6 +87,6 @@ class Catalogue:
             vectors[is_new] = new[rows[is_new] - len(known), : known.shape[1]]
         return vectors
 
-    def rule_scores(self, rule: str) -> FloatArray:
-        """Every row's `popular` or `trending` score; new items have had no events."""
-        return np.pad(self.model.tables[rule], (0, len(self) - self.known))
+    def item_scores(self, source: str) -> FloatArray:
+        """Every row's score by a global source such as `trending`; 0 for new items."""
+        return np.pad(self.model.tables[source], (0, len(self) - self.known))

@@ -40,12 +40,12 @@ class Inputs:
     """What the reader said about today's items."""
 
     @classmethod
-    def read(cls, sources: InputPaths) -> Self:
-        folder = locate(sources.run)
+    def read(cls, paths: InputPaths) -> Self:
+        folder = locate(paths.run)
         manifest = read_manifest(folder)
         with pq.ParquetFile(folder / ITEMS) as file:
             trained_ids = file.read(["item_id"]).column(0).combine_chunks()
-        return cls(folder, manifest, trained_ids).with_files(sources.events, sources.items)
+        return cls(folder, manifest, trained_ids).with_files(paths.events, paths.items)
 
     def with_files(self, events: str | None, items: str | None) -> Self:
         """Read these files. For one that is not given, what was read before stays."""

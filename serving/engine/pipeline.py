@@ -1,13 +1,13 @@
 """The one path that makes a list. Evaluation, batch, HTTP and Python all come through here."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from recsys.data.arrays import BoolArray, FloatArray, Indices, IntArray, pair_keys
+from recsys.data.arrays import BoolArray, FloatArray, Indices, IntArray, find, pair_keys
 from recsys.data.histories import Histories
 from recsys.data.requests import Requests
+from recsys.plan import RankingPlan
 from recsys.serving.bundle.model import CandidateFilter, Ranked
 from recsys.serving.engine.catalogue import Catalogue
 from recsys.serving.engine.diversity import DiversityLimits
@@ -35,7 +35,7 @@ class Recommendations:
 
 @dataclass(frozen=True)
 class _Batch:
-    """Users who are served in one way: by the chart, by nearness, or by the ranker."""
+    """Users who are served in one way: by what is trending, by retrieval, or by the ranker."""
 
     eligible: CandidateFilter
     size: int
@@ -57,26 +57,29 @@ class RecommendationPipeline:
             self._allowed = self._allowed & matching(catalogue.table, rules.where)
         self.qualifying = int(self._allowed.sum())
         self._nearest = NearestSearch(catalogue, self._allowed, rules.exact)
-        self._quotas = None
+        self._searches: dict[str, PopularitySearch] = {}
+        self._limits = None
         if rules.max_per:
-            self._quotas = DiversityLimits(catalogue.table, rules.max_per, self._allowed)
+            self._limits = DiversityLimits(catalogue.table, rules.max_per, self._allowed)
 
-    @cached_property
-    def _trending(self) -> PopularitySearch:
-        return PopularitySearch(self.catalogue.rule_scores("trending"), self._allowed)
+    @property
+    def plan(self) -> RankingPlan:
+        return self._model.config.plans["rank"]
 
-    @cached_property
-    def _popular(self) -> PopularitySearch:
-        return PopularitySearch(self.catalogue.rule_scores("popular"), self._allowed)
+    def _global(self, source: str) -> PopularitySearch:
+        if source not in self._searches:
+            scores = self.catalogue.item_scores(source)
+            self._searches[source] = PopularitySearch(scores, self._allowed)
+        return self._searches[source]
 
-    def lists(self, queries: Requests, k: int, exclude: IntArray | None = None) -> Recommendations:
+    def lists(self, requests: Requests, k: int, exclude: IntArray | None = None) -> Recommendations:
         """A list for each user; for one about whom nothing is known, what is trending."""
         k = max(1, min(k, self.qualifying))
-        personalized = (queries.histories.lengths > 0) | queries.described
-        rows, scores = nothing(len(queries), k)
+        personalized = (requests.histories.lengths > 0) | requests.has_features
+        rows, scores = nothing(len(requests), k)
         known, unknown = np.flatnonzero(personalized), np.flatnonzero(~personalized)
         if len(known):
-            asking = queries.take(known) if len(unknown) else queries
+            asking = requests.take(known) if len(unknown) else requests
             rows[known], scores[known] = self._cut(self._batch(asking, exclude), k)
         if len(unknown):
             anybody = _Batch(CandidateFilter(self._without(exclude), np.empty(0, np.int64)), 1)
@@ -89,9 +92,16 @@ class RecommendationPipeline:
         batch = _Batch(eligible, len(rows), self.catalogue.vectors(rows))
         return self._cut(batch, max(1, min(k, self.qualifying)))
 
-    def candidates(self, queries: Requests) -> Ranked:
-        """Each user's candidates, with the features and every system's scores."""
-        return self._ranked(self._batch(queries, None), 0)
+    def candidates(self, requests: Requests) -> Ranked:
+        """Each user's candidates, with their sources, features and every system's scores."""
+        batch = self._batch(requests, None)
+        proposals = self._proposals(batch, 0)
+        ranked = self._rank(batch, *proposals.values())
+        users, sources = batch.users[:, None], ranked.sources.copy()
+        for bit, rows in proposals.items():
+            named = np.sort(pair_keys(users, rows)[rows >= 0])
+            sources |= find(named, pair_keys(users, ranked.rows))[1] << np.int32(bit)
+        return replace(ranked, sources=sources)
 
     def _without(self, exclude: IntArray | None) -> BoolArray:
         if exclude is None or not len(exclude):
@@ -100,18 +110,18 @@ class RecommendationPipeline:
         allowed[exclude] = False
         return allowed
 
-    def _batch(self, queries: Requests, exclude: IntArray | None) -> _Batch:
+    def _batch(self, requests: Requests, exclude: IntArray | None) -> _Batch:
         eligible = CandidateFilter(
-            self._without(exclude), np.sort(self._ruled_out(queries.histories))
+            self._without(exclude), np.sort(self._ruled_out(requests.histories))
         )
         new_items = self.catalogue.new_items
-        vectors = self._model.encode_query(queries.histories, queries.cells, new_items)
-        to_rank = queries if self.rules.stage == "final" else None
-        return _Batch(eligible, len(queries), vectors, to_rank)
+        vectors = self._model.encode_query(requests, new_items)
+        to_rank = requests if self.rules.stage == "final" else None
+        return _Batch(eligible, len(requests), vectors, to_rank)
 
     def _ruled_out(self, histories: Histories) -> np.ndarray:
         seen = self.rules.seen
-        if seen == "exclude" or (seen == "auto" and not self._model.behaviour.repeats):
+        if seen == "exclude" or (seen == "auto" and not self._model.config.repeats):
             return histories.keys()
         if seen == "keep" or not (histories.weight < 0).any():
             return np.empty(0, np.int64)
@@ -119,58 +129,59 @@ class RecommendationPipeline:
 
     def _first_stage(self, batch: _Batch, users: Indices, n: int) -> TopK:
         if batch.vectors is None:
-            return self._trending.top(users, batch.eligible, n)
+            return self._global("trending").top(users, batch.eligible, n)
         return self._nearest.top(batch.vectors[users], users, batch.eligible, n)
 
-    def _ranked(self, batch: _Batch, k: int) -> Ranked:
-        plan = self._model.behaviour
-        proposed = [
-            self._first_stage(batch, batch.users, max(k, plan.retrieved))[0],
-            self._trending.top(batch.users, batch.eligible, plan.trending)[0],
-            self._popular.top(batch.users, batch.eligible, plan.popular)[0],
-        ]
-        return self._rank(batch, np.hstack(proposed))
+    def _proposals(self, batch: _Batch, k: int) -> dict[int, IntArray]:
+        """The rows of each source that runs outside the graph, by its place in the plan."""
+        found = {}
+        for place, source in enumerate(self.plan.sources):
+            if source.kind == "nearest":
+                found[place], _ = self._first_stage(batch, batch.users, max(k, source.budget))
+            elif source.kind == "global":
+                search = self._global(source.name)
+                found[place], _ = search.top(batch.users, batch.eligible, source.budget)
+        return found
 
-    def _rank(self, batch: _Batch, proposed: IntArray) -> Ranked:
+    def _rank(self, batch: _Batch, *proposed: IntArray) -> Ranked:
         if batch.to_rank is None:
             raise ValueError("Only the final stage ranks.")
         return self._model.rank(
-            batch.to_rank.histories,
+            "rank",
+            batch.to_rank,
             batch.eligible,
             queries=batch.vectors,
-            proposed=proposed,
-            user_text=batch.to_rank.cells.text,
-            user_numbers=batch.to_rank.cells.numbers,
+            proposed=np.hstack(proposed),
             new_items=self.catalogue.new_items,
         )
 
     def _cut(self, batch: _Batch, k: int) -> TopK:
         if batch.to_rank is None:
-            found = self._first_stage(batch, batch.users, 8 * k if self._quotas else k)
-            return self._within_quotas(batch, self._quotas, found, k) if self._quotas else found
-        ranked = self._ranked(batch, k)
-        if self._quotas is None:
+            found = self._first_stage(batch, batch.users, 8 * k if self._limits else k)
+            return self._within_limits(batch, self._limits, found, k) if self._limits else found
+        ranked = self._rank(batch, *self._proposals(batch, k).values())
+        if self._limits is None:
             return best(ranked.rows, ranked.scores, k)
         found = best(ranked.rows, ranked.scores, ranked.rows.shape[1])
-        return self._within_quotas(batch, self._quotas, found, k)
+        return self._within_limits(batch, self._limits, found, k)
 
-    def _within_quotas(self, batch: _Batch, quotas: DiversityLimits, found: TopK, k: int) -> TopK:
+    def _within_limits(self, batch: _Batch, limits: DiversityLimits, found: TopK, k: int) -> TopK:
         """Pick from the candidates; where they run out, look deeper, and at last everywhere."""
-        picked = [quotas.pick(line, k) for line in found[0].tolist()]
-        short = np.flatnonzero([len(line) < min(k, quotas.longest) for line in picked])
+        picked = [limits.pick(line, k) for line in found[0].tolist()]
+        short = np.flatnonzero([len(line) < min(k, limits.longest) for line in picked])
         if len(short):
             deeper = self._first_stage(batch, short, min(REFILL_DEPTH, self.qualifying))[0]
             for user, line in zip(short.tolist(), deeper.tolist(), strict=True):
-                picked[user] = quotas.pick(picked[user] + line, k)
-                if len(picked[user]) < min(k, quotas.longest) and line[-1] >= 0:
-                    picked[user] = quotas.complete(picked[user], self._all_scores(batch, user), k)
+                picked[user] = limits.pick(picked[user] + line, k)
+                if len(picked[user]) < min(k, limits.longest) and line[-1] >= 0:
+                    picked[user] = limits.complete(picked[user], self._all_scores(batch, user), k)
         rows, _ = nothing(batch.size, k)
         for user, line in enumerate(picked):
             rows[user, : len(line)] = line
         return best(rows, self._scores(batch, rows) if len(short) else _scores_in(found, rows), k)
 
     def _all_scores(self, batch: _Batch, user: int) -> FloatArray:
-        scores = self._trending.scores.copy()
+        scores = self._global("trending").scores.copy()
         if batch.vectors is not None:
             everything = self._nearest.everything
             scores[everything.rows] = everything.scores(batch.vectors[user : user + 1])[0]
@@ -184,7 +195,7 @@ class RecommendationPipeline:
             ranked = self._rank(batch, rows)
             return _scores_in((ranked.rows, ranked.scores), rows)
         if batch.vectors is None:
-            return self._trending.scores[rows]
+            return self._global("trending").scores[rows]
         return np.einsum("ukd,ud->uk", self.catalogue.vectors(rows), batch.vectors)
 
 

@@ -1,4 +1,4 @@
-"""Sources of candidates. Each gives a user's best eligible items, however many are ruled out."""
+"""Top-k searches. Each gives a user's best eligible items, however many are ruled out."""
 
 import math
 from functools import cached_property

@@ -87,28 +87,28 @@ class Service:
     def item_ids(self) -> pa.Array:
         return self.catalogue.ids.filter(self.catalogue.listed)
 
-    def queries(self, ids: pa.Array, recent: Histories | None = None) -> Requests:
+    def requests(self, ids: pa.Array, recent: Histories | None = None) -> Requests:
         """What is known of these users. `recent` has a history of further events for each."""
-        queries, _ = self.bundle.users.lookup(ids)
-        histories, end = queries.histories, self.bundle.manifest.behaviour.end
+        requests, _ = self.bundle.users.lookup(ids)
+        histories, end = requests.histories, self.bundle.manifest.behaviour.end
         if self.fresh is not None:
             histories = histories.extended(self.fresh.take(ids), end)
         if recent is not None:
             histories = histories.extended(recent, end)
-        return replace(queries, histories=histories)
+        return replace(requests, histories=histories)
 
     def lists(
-        self, queries: Requests, k: int, exclude: Sequence[str] = (), pool: Executor | None = None
+        self, requests: Requests, k: int, exclude: Sequence[str] = (), pool: Executor | None = None
     ) -> Recommendations:
         """Several batches run on the `pool`, if there is one."""
         excluded = self._known_rows(exclude)
-        rows, scores = nothing(len(queries), max(1, min(k, self.pipeline.qualifying)))
-        personalized = np.zeros(len(queries), bool)
+        rows, scores = nothing(len(requests), max(1, min(k, self.pipeline.qualifying)))
+        personalized = np.zeros(len(requests), bool)
 
         def serve(users: Indices) -> Recommendations:
-            return self.pipeline.lists(queries.take(users), k, excluded)
+            return self.pipeline.lists(requests.take(users), k, excluded)
 
-        batches = batches_alike(queries.histories.lengths, self._batch_size(k))
+        batches = batches_alike(requests.histories.lengths, self._batch_size(k))
         parts = pool.map(serve, batches) if pool and len(batches) > 1 else map(serve, batches)
         for users, part in zip(batches, parts, strict=True):
             rows[users], scores[users] = part.rows, part.scores
@@ -127,7 +127,7 @@ class Service:
         return rows, scores
 
     def recommend(self, ids: pa.Array, k: int, exclude: Sequence[str] = ()) -> pa.Table:
-        lists = self.lists(self.queries(ids), k, exclude)
+        lists = self.lists(self.requests(ids), k, exclude)
         owners, columns = self._columns(ids, lists.rows, lists.scores)
         return pa.table([*columns, lists.personalized[owners]], schema=LIST_COLUMNS)
 

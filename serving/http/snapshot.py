@@ -59,8 +59,8 @@ class Snapshot:
         service, exclude = self._service(request)
         ids = as_text([user.user_id for user in request.users])
         recent, ignored = recent_histories(request.users, self._schema, self._catalogue)
-        queries = service.queries(cleaned(ids, self._schema, "user"), recent)
-        lists = service.lists(queries, request.k, exclude, self._pool)
+        requests = service.requests(cleaned(ids, self._schema, "user"), recent)
+        lists = service.lists(requests, request.k, exclude, self._pool)
         rows = zip(
             ids.to_pylist(),
             self._items(lists.rows, lists.scores),

@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 
 from recsys.evaluation.ground_truth import GroundTruth
 from recsys.evaluation.metrics import accuracy, coverage, top
-from recsys.evaluation.scoring import RankingExamples
-from recsys.evaluation.selection import ValidationSet, choose
+from recsys.evaluation.selection import ValidationSet, select
 from recsys.evaluation.uncertainty import intervals, verdict
-from recsys.serving.bundle.model import RULES
+from recsys.models.ranking.examples import RankingExamples
+from recsys.plan import RankingPlan
 from tests.logs import histories
 
 ORACLES = {
@@ -25,7 +25,7 @@ USERS = st.tuples(
 )
 
 
-def answers_of(grades):
+def truth_of(grades):
     later = histories([[(item, 0, grade) for item, grade in user.items()] for user in grades])
     return GroundTruth.of(later, histories([[] for _ in grades]), repeats=True)
 
@@ -33,7 +33,7 @@ def answers_of(grades):
 @given(st.lists(USERS, min_size=1, max_size=5))
 def test_metrics_agree_with_ir_measures(users):
     lists = np.array([items + [-1] * (10 - len(items)) for items, _ in users])
-    ours = accuracy(lists, answers_of([grades for _, grades in users]))
+    ours = accuracy(lists, truth_of([grades for _, grades in users]))
 
     qrels = {str(u): {str(i): g for i, g in user[1].items()} for u, user in enumerate(users)}
     run = {
@@ -45,10 +45,10 @@ def test_metrics_agree_with_ir_measures(users):
 
 
 def test_a_collapsed_model_gets_nothing_from_its_ties():
-    rows, answers = np.arange(30)[None], answers_of([{0: 1, 15: 1, 29: 1}])
-    lists = top(rows, np.zeros((1, 30)), answers.gains(rows))
+    rows, truth = np.arange(30)[None], truth_of([{0: 1, 15: 1, 29: 1}])
+    lists = top(rows, np.zeros((1, 30)), truth.gains(rows))
 
-    assert accuracy(lists, answers)["hit_rate@10"] == [0]
+    assert accuracy(lists, truth)["hit_rate@10"] == [0]
     assert coverage(lists, 30) == pytest.approx(1 / 3)
 
 
@@ -87,17 +87,21 @@ def test_verdict(low, high, users, word, advises):
 @pytest.mark.parametrize(
     ("ranker_skill", "served"), [(3, "ranker"), (0.8, "blend"), (-3, "trending")]
 )
-def test_a_ranker_that_does_not_beat_a_rule_is_not_served_alone(ranker_skill, served):
+def test_a_ranker_that_does_not_beat_a_baseline_is_not_served_alone(ranker_skill, served):
     rng, users = np.random.default_rng(0), 500
-    rows, answers = np.tile(np.arange(40), (users, 1)), answers_of([{7: 1}] * users)
-    gains = answers.gains(rows)
-    rules = rng.normal(size=(users, 40, len(RULES)))
-    rules[..., RULES.index("trending")] += gains
-    jury = ValidationSet(RankingExamples(np.arange(users), rows, rules, rules, gains), answers)
+    rows, truth = np.tile(np.arange(40), (users, 1)), truth_of([{7: 1}] * users)
+    gains = truth.gains(rows)
+    names = ("retrieval", "popular", "trending", "item_knn")
+    plan = RankingPlan(sources=(), features=(), scorers=names, baselines=names[1:3])
+    simple = rng.normal(size=(users, 40, len(names)))
+    simple[..., names.index("trending")] += gains
+    validation = ValidationSet(
+        RankingExamples(np.arange(users), rows, simple, simple, gains), truth, plan
+    )
     scores = rng.normal(size=rows.shape) + ranker_skill * gains
 
-    choice = choose(jury, scores, ["popular", "trending"])
+    blend, choice = select(validation, scores)
 
-    assert choice.served["name"] == served
-    mixed = jury.measure(choice.mix[0] * scores + rules @ choice.mix[1:])["ndcg@10"]
-    assert mixed == pytest.approx(max(choice.served["validation"].values()))
+    assert choice["name"] == served
+    mixed = validation.measure(blend[0] * scores + simple @ blend[1:])["ndcg@10"]
+    assert mixed == pytest.approx(max(choice["validation"].values()))

@@ -1,6 +1,7 @@
 """`recsys inspect`, `recsys train` and `recsys evaluate`."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -130,5 +131,5 @@ def _show_check(rows: list[dict[str, Any]], as_json: bool) -> None:
         result_view.show_check(console(), rows)
 
 
-def _print_json(content: dict[str, Any]) -> None:
+def _print_json(content: Mapping[str, Any]) -> None:
     print(json.dumps(content, indent=2, allow_nan=False))

@@ -1,12 +1,13 @@
 """The model that orders a user's candidates."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from recsys.data.arrays import FloatArray
 from recsys.models.base import MeanLossModel
 from recsys.models.framework import tf, tf_keras, tfrs
+from recsys.models.ranking.examples import RankingExamples
 from recsys.models.retrieval.towers import dense
 
 HIDDEN = 48
@@ -18,15 +19,16 @@ FARTHEST = 6.0
 class Ranker(MeanLossModel):
     """Maps features `[users, candidates, features]` to scores `[users, candidates]`.
 
-    It starts as retrieval's order, the first feature, so a short log cannot leave it at random.
+    It starts as the order of the feature `retrieval`, so a short log cannot leave it at random.
     A batch holds `features`, the `gains` `[users, candidates]` and a `mask` of real candidates.
     """
 
-    def __init__(self, width: int, seed: int) -> None:
+    def __init__(self, features: Sequence[str], seed: int) -> None:
         super().__init__("ranker")
+        width = len(features)
         self.centre = self.add_weight("centre", [width], initializer="zeros", trainable=False)
         self.scale = self.add_weight("scale", [width], initializer="ones", trainable=False)
-        start = tf_keras.initializers.Constant(np.eye(width, 1))
+        start = tf_keras.initializers.Constant(np.eye(width)[:, [features.index("retrieval")]])
         self.linear = tf_keras.layers.Dense(1, None, False, start, name="linear")
         spread = tf_keras.initializers.TruncatedNormal(stddev=0.02, seed=seed)
         self.cross = tfrs.layers.dcn.Cross(
@@ -61,6 +63,30 @@ def _decay(kernel: tf.Tensor) -> tf.Tensor:
 
 
 def listwise_softmax(y_true: tf.Tensor, y_pred: tf.Tensor, sample_weight: None) -> tf.Tensor:
-    """Cross-entropy of each list, in which every success counts by its gain."""
+    """Cross-entropy of each list, in which every relevant item counts by its gain."""
     losses = -y_true * tf.nn.log_softmax(y_pred)
     return tf.math.divide_no_nan(tf.reduce_sum(losses), tf.reduce_sum(y_true))
+
+
+def ranking_dataset(
+    examples: RankingExamples, shape: tuple[int, int], seed: int, first_epoch: int
+) -> tf.data.Dataset:
+    """Epochs of `shape[0]` batches of `shape[1]` lists, without end."""
+    tensors = {"features": examples.features, "gains": examples.gains, "mask": examples.rows >= 0}
+    tensors = {name: tf.constant(values) for name, values in tensors.items()}
+
+    def batches(epoch: tf.Tensor) -> tf.data.Dataset:
+        places = tf.range(shape[0] * shape[1]) % len(examples)
+        order = tf.random.experimental.stateless_shuffle(places, tf.stack([seed, epoch]))
+        return tf.data.Dataset.from_tensor_slices(tf.reshape(order, shape))
+
+    def batch(lists: tf.Tensor) -> dict[str, tf.Tensor]:
+        # With open sizes, every fit runs one trace, and so rounds alike whichever came first.
+        return {
+            name: tf.raw_ops.PlaceholderWithDefault(
+                input=tf.gather(values, lists), shape=[None, None, *values.shape[2:]]
+            )
+            for name, values in tensors.items()
+        }
+
+    return tf.data.Dataset.counter(first_epoch).flat_map(batches).map(batch).prefetch(4)

@@ -26,7 +26,7 @@ class Batching:
 
 
 def targets_of(log: Histories, with_first: bool) -> IntArray:
-    """The events to predict: successes that have a history, or user features in its place."""
+    """The events to predict: positive ones that have a history, or user features in its place."""
     most = max(FEWEST_TARGETS_KEPT, 20 * float(np.median(log.lengths[log.lengths > 0])))
     wanted = (log.weight > 0) & (log.later_events() < most)
     later = wanted & (np.arange(len(wanted)) > log.offsets[log.owner])

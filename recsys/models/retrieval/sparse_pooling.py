@@ -10,11 +10,11 @@ from typing import NamedTuple, Self
 
 from recsys.models.framework import tf
 
-TEACHING_LINES = 64
+GRADIENT_LINES = 64
 """Only this many first lines of a shuffled batch pass a gradient to the weights of a sum.
 
 That gradient does need a copy of the rows, and the few weights learn all but as well from a
-sample: validation NDCG stays within 0.3%.
+sample.
 """
 
 Gradient = Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
@@ -76,9 +76,9 @@ class SparseGather(NamedTuple):
         return product(self.table, weights)
 
     def _weight_gradient(self, upstream: tf.Tensor) -> tf.Tensor:
-        places = self.places[:TEACHING_LINES]
-        teaching, lines = places.shape[0], upstream.shape[0]
+        places = self.places[:GRADIENT_LINES]
+        trained_rows, lines = places.shape[0], upstream.shape[0]
         rows = tf.maximum(places, 0)
-        slopes = tf.matmul(upstream[:teaching], tf.gather(self.table, rows), transpose_b=True)
-        scales = tf.where(places >= 0, tf.gather(self.scales, rows) * (lines / teaching), 0.0)
-        return tf.pad(slopes * scales[:, None], [[0, lines - teaching], [0, 0], [0, 0]])
+        slopes = tf.matmul(upstream[:trained_rows], tf.gather(self.table, rows), transpose_b=True)
+        scales = tf.where(places >= 0, tf.gather(self.scales, rows) * (lines / trained_rows), 0.0)
+        return tf.pad(slopes * scales[:, None], [[0, lines - trained_rows], [0, 0], [0, 0]])

@@ -25,7 +25,7 @@ class TowerConfig:
     user_tokens: int
     dim: int
     history: int
-    graded: bool
+    weighted_events: bool
     dropout: float
     seed: int
     static: bool = False
@@ -60,17 +60,17 @@ def unit(vectors: tf.Tensor) -> tf.Tensor:
 class EmbeddingBag(tf_keras.layers.Layer):
     """Maps tokens `[n, width]` to the sum of their vectors over the root of their number."""
 
-    def __init__(self, name: str, tokens: int, shape: TowerConfig) -> None:
+    def __init__(self, name: str, tokens: int, config: TowerConfig) -> None:
         super().__init__(name=name)
-        self.table = embedding(f"{name}_table", tokens, shape.dim, [shape.seed, *name.encode()])
-        self.static = shape.static
+        self.table = embedding(f"{name}_table", tokens, config.dim, [config.seed, *name.encode()])
+        self.static = config.static
 
-    def call(self, tokens: tf.Tensor, teaching: int | None = None) -> tf.Tensor:
-        """With `teaching`, only that many first rows pass a gradient to the table."""
-        if teaching is None:
+    def call(self, tokens: tf.Tensor, trained_rows: int | None = None) -> tf.Tensor:
+        """With `trained_rows`, only that many first rows pass a gradient to the table."""
+        if trained_rows is None:
             return self._summed(tokens)
-        others = tf.stop_gradient(self._summed(tokens[teaching:]))
-        return tf.concat([self._summed(tokens[:teaching]), others], 0)
+        others = tf.stop_gradient(self._summed(tokens[trained_rows:]))
+        return tf.concat([self._summed(tokens[:trained_rows]), others], 0)
 
     def _summed(self, tokens: tf.Tensor) -> tf.Tensor:
         if self.static:
@@ -88,30 +88,32 @@ class EmbeddingBag(tf_keras.layers.Layer):
 class ItemTower(tf_keras.layers.Layer):
     """Maps item rows `[n]` and their tokens `[n, width]` to `[n, dim]`, of any length."""
 
-    def __init__(self, shape: TowerConfig) -> None:
+    def __init__(self, config: TowerConfig) -> None:
         super().__init__(name="item_tower")
-        self.ids = embedding("item_ids", shape.items, shape.dim, [shape.seed])
-        self.features = item_bag(shape)
+        self.ids = embedding("item_ids", config.items, config.dim, [config.seed])
+        self.features = item_bag(config)
 
     def call(
         self,
         rows: tf.Tensor,
         tokens: tf.Tensor,
         use_id: tf.Tensor = None,
-        teaching: int | None = None,
+        trained_rows: int | None = None,
     ) -> tf.Tensor:
         """Where `use_id` is 0, an item is placed by its features alone."""
         vectors = self.ids(rows)
         if use_id is not None:
             vectors *= use_id[:, None]
         if self.features is not None:
-            vectors += self.features(tokens, teaching)
+            vectors += self.features(tokens, trained_rows)
         return vectors
 
 
-def item_bag(shape: TowerConfig) -> EmbeddingBag | None:
+def item_bag(config: TowerConfig) -> EmbeddingBag | None:
     return (
-        EmbeddingBag("item_features", shape.item_tokens, shape) if shape.item_tokens > 1 else None
+        EmbeddingBag("item_features", config.item_tokens, config)
+        if config.item_tokens > 1
+        else None
     )
 
 
@@ -145,33 +147,33 @@ class QueryTower(tf_keras.layers.Layer):
     Without an `encoder` of the user's, it may also be `SparseGather`.
     """
 
-    def __init__(self, shape: TowerConfig, encoder: HistoryEncoder | None = None) -> None:
+    def __init__(self, config: TowerConfig, encoder: HistoryEncoder | None = None) -> None:
         super().__init__(name="query_tower")
-        self.dim, self.dropout = shape.dim, shape.dropout
-        self.encoder = _made(encoder) if encoder else PositionPooling(shape.history, shape.dim)
+        self.dim, self.dropout = config.dim, config.dropout
+        self.encoder = _made(encoder) if encoder else PositionPooling(config.history, config.dim)
         self.features = None
-        if shape.user_tokens > 1:
-            self.features = EmbeddingBag("user_features", shape.user_tokens, shape)
-        self.grades = None
-        if shape.graded:
-            self.grades = self.add_weight(
-                "grades", [len(WEIGHT_BUCKET_EDGES) + 1], initializer="ones"
+        if config.user_tokens > 1:
+            self.features = EmbeddingBag("user_features", config.user_tokens, config)
+        self.bucket_strengths = None
+        if config.weighted_events:
+            self.bucket_strengths = self.add_weight(
+                "bucket_strengths", [len(WEIGHT_BUCKET_EDGES) + 1], initializer="ones"
             )
-        self.hidden = dense("hidden", HIDDEN, shape.seed, "relu")
-        self.residual = dense("residual", shape.dim, shape.seed + 1, gain=0.05)
+        self.hidden = dense("hidden", HIDDEN, config.seed, "relu")
+        self.residual = dense("residual", config.dim, config.seed + 1, gain=0.05)
         self.fit_width: tf_keras.layers.Dense | None = None
-        self._seed = shape.seed
+        self._seed = config.seed
 
     def call(self, inputs: dict[str, tf.Tensor], training: bool = False) -> tf.Tensor:
         """`inputs` has `history`, `mask`, `weights`, `user_tokens` and, in training, `seed`."""
         history, mask = inputs["history"], inputs["mask"]
         strengths = tf.cast(mask, tf.float32)
-        if self.grades is not None:
+        if self.bucket_strengths is not None:
             above = np.nextafter(
                 np.array(WEIGHT_BUCKET_EDGES, np.float32), np.float32(np.inf)
             ).tolist()
-            grade = tf.raw_ops.Bucketize(input=inputs["weights"], boundaries=above)
-            strengths *= tf.gather(tf.convert_to_tensor(self.grades), grade)
+            bucket = tf.raw_ops.Bucketize(input=inputs["weights"], boundaries=above)
+            strengths *= tf.gather(tf.convert_to_tensor(self.bucket_strengths), bucket)
         if isinstance(self.encoder, PositionPooling):
             query = self.encoder(history, strengths)
         else:

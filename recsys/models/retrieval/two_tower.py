@@ -24,18 +24,18 @@ class TwoTowerModel(MeanLossModel):
 
     def __init__(
         self,
-        shape: TowerConfig,
+        config: TowerConfig,
         item_tokens: IntArray,
         temperature: float,
         encoder: HistoryEncoder | None,
     ) -> None:
         super().__init__("two_tower")
-        self.item_tower = ItemTower(shape)
-        self.query_tower = QueryTower(shape, encoder)
+        self.item_tower = ItemTower(config)
+        self.query_tower = QueryTower(config, encoder)
         self.task = tfrs.tasks.Retrieval(loss=diagonal_softmax)
-        self.temperature, self.static = temperature, shape.static
+        self.temperature, self.static = temperature, config.static
         self._tokens = tf.constant(item_tokens)
-        self._sparse = not (shape.static or encoder or tf.config.get_visible_devices("GPU"))
+        self._sparse = not (config.static or encoder or tf.config.get_visible_devices("GPU"))
 
     @property
     def tables(self) -> list[tf.Variable]:
@@ -55,11 +55,11 @@ class TwoTowerModel(MeanLossModel):
         rows, places = (rows, tf.range(rows.shape[0])) if self.static else tf.unique(rows)
         # Features learn from the candidates, which come first. Their gradient is the dearest part
         # of a step, and learning from the histories as well gains next to nothing.
-        vectors = self.item_tower(rows, tf.gather(self._tokens, rows), teaching=count)
+        vectors = self.item_tower(rows, tf.gather(self._tokens, rows), trained_rows=count)
         of_history = tf.where(mask, tf.reshape(places[count:], history.shape), -1)
         if self._sparse:
-            history, picks = SparseGather.of(vectors, of_history, places[:count, None])
-            candidates = tf.squeeze(picks.summed(tf.ones([count, 1, 1])), 1)
+            history, gathered = SparseGather.of(vectors, of_history, places[:count, None])
+            candidates = tf.squeeze(gathered.summed(tf.ones([count, 1, 1])), 1)
         else:
             vectors = unit(vectors)
             history, candidates = _take(vectors, of_history), _take(vectors, places[:count])
@@ -73,16 +73,20 @@ class TwoTowerModel(MeanLossModel):
         self._shapes = tuple((name, tuple(tensor.shape)) for name, tensor in batch.items())
 
     def compute_loss(self, inputs: Mapping[str, tf.Tensor], training: bool = False) -> tf.Tensor:
-        """The sampled softmax loss, corrected for how likely each candidate was to be drawn.
+        """The sampled softmax loss, with the logQ correction for how often a candidate is drawn.
 
-        The correction travels beside the weights, since the task's own clips probabilities
-        at 1e-6, which is wrong for a large catalogue. It counts every draw of an item, so a
-        target that is drawn again as a negative needs no masking.
+        The task's `candidate_sampling_probability` is clipped at 1e-6, which is wrong for a large
+        catalogue, so the correction is one more dimension of the vectors. It counts every draw
+        of an item, so a target that is drawn again as a negative needs no masking.
         """
         inputs = {name: tf.ensure_shape(inputs[name], shape) for name, shape in self._shapes}
         queries, candidates = self(inputs, training=training)
-        weights = inputs["sample_weight"], inputs["log_probability"]
-        return self.task(queries / self.temperature, candidates, sample_weight=weights)
+        return self.task(
+            tf.pad(queries / self.temperature, [[0, 0], [0, 1]], constant_values=1),
+            tf.concat([candidates, -inputs["log_probability"][:, None]], 1),
+            sample_weight=inputs["sample_weight"],
+            candidate_ids=inputs["candidates"],
+        )
 
     def item_vectors(self, use_id: BoolArray) -> FloatArray:
         """Vectors of the first `len(use_id)` items."""
@@ -96,14 +100,12 @@ class TwoTowerModel(MeanLossModel):
         return vectors
 
 
-def diagonal_softmax(
-    y_true: tf.Tensor, y_pred: tf.Tensor, sample_weight: tuple[tf.Tensor, tf.Tensor]
-) -> tf.Tensor:
+def diagonal_softmax(y_true: tf.Tensor, y_pred: tf.Tensor, sample_weight: tf.Tensor) -> tf.Tensor:
     """Mean cross-entropy where row `i` is right in column `i`, which is all that `y_true` says.
 
-    `sample_weight` holds each row's weight, and what to take off each column's scores.
-    Cosines bound the scores, so no maximum has to be taken off. With the gradient written out,
-    this reads the score matrix three times, where the stock loss reads it a dozen.
+    With the task's own loss and options, a training step takes over a tenth longer. Cosines bound
+    the scores, so no maximum has to be taken off, and with the gradient written out this reads the
+    score matrix three times. `num_hard_negatives` moves the columns, so it needs the task's loss.
     """
 
     @tf.custom_gradient
@@ -119,8 +121,7 @@ def diagonal_softmax(
 
         return tf.math.log(total) - own, gradient
 
-    weights, corrections = sample_weight
-    return tf.reduce_mean(losses(y_pred - corrections) * weights)
+    return tf.reduce_mean(losses(y_pred) * sample_weight)
 
 
 def _take(vectors: tf.Tensor, places: tf.Tensor) -> tf.Tensor:

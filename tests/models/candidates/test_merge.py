@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -5,35 +7,54 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from recsys.data.arrays import offsets_of, pair_keys
-from recsys.models.candidates.merge import EventBatch, Links, Offer, gather_candidates
+from recsys.models.batch import EventBatch
+from recsys.models.candidates.covisitation import Covisitation
+from recsys.models.candidates.item_links import link_tables
+from recsys.models.candidates.merge import merge_candidates
+from recsys.models.candidates.repeats import Repeats
 from recsys.models.framework import tf
+from tests.models.worked_log import USERS, rank
 
 
-def batch(rows, lengths):
+def events(rows, lengths):
     return EventBatch(
         tf.constant(rows, "int32"), tf.ones(len(rows)), tf.constant(offsets_of(lengths))
     )
 
 
-@settings(max_examples=30, deadline=None, derandomize=True)
+@settings(max_examples=30)
 @given(st.lists(st.integers(0, 3), max_size=6))
 def test_each_event_has_its_owner_among_empty_histories(lengths):
-    events = batch([0] * sum(lengths), np.array(lengths, np.int64))
+    batch = events([0] * sum(lengths), np.array(lengths, np.int64))
 
-    assert list(events.owner) == [user for user, n in enumerate(lengths) for _ in range(n)]
+    assert list(batch.owner) == [user for user, n in enumerate(lengths) for _ in range(n)]
 
 
 @pytest.mark.parametrize("users", [1, 2047, 2048, 4200])
 def test_users_keep_their_own_candidates_whether_or_not_pairs_fit_in_32_bits(users):
     items = 2**20
-    own, links = items - 2 * np.arange(users) - 2, Links()
-    links.assign(sparse.csr_matrix((np.ones(users, "float32"), (own, own + 1)), (items, items)))
-    banned = pair_keys(np.arange(0, users, 2), own[::2])
-    offer = Offer(tf.zeros([users, 1], "int32"), tf.ones(items, bool), tf.constant(banned))
+    own = items - 2 * np.arange(users) - 2
+    links = sparse.csr_matrix((np.ones(users, "float32"), (own, own + 1)), (items, items))
+    tables = {name: tf.constant(table) for name, table in link_tables("next", links).items()}
+    batch = SimpleNamespace(
+        events=events(own, np.ones(users, int)), ages=tf.zeros(users), tables=tables
+    )
+    banned = tf.constant(pair_keys(np.arange(0, users, 2), own[::2]))
+    sources = [Covisitation("next", 5), Repeats("own", 5)]
 
-    found = gather_candidates(
-        batch(own, np.ones(users, int)), tf.zeros(users), (links, links), offer
+    found = merge_candidates(
+        batch, sources, tf.zeros([users, 1], "int32"), tf.ones(items, bool), banned
     )
 
-    expected = [[0, row + 1, row if user % 2 else -1] for user, row in enumerate(own)]
-    assert found.rows.numpy().tolist() == [line[: min(users + 1, 3)] for line in expected]
+    expected = [{0, row + 1, *([row] if user % 2 else [])} for user, row in enumerate(own)]
+    assert [set(line) - {-1} for line in found.rows.numpy().tolist()] == expected
+
+
+def test_each_candidate_remembers_its_sources(worked_model):
+    ranked = rank(worked_model, [*USERS[1][:1], (2, 28, 1)], proposed=[1], banned=[2])
+
+    def proposed(source):
+        return set(ranked.rows[ranked.proposed_by(source)])
+
+    assert sorted(ranked.rows[0]) == [0, 1, 3]
+    assert [proposed(name) for name in ("covisitation", "repeats")] == [{1, 3}, {0}]

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from recsys.models.ranking.neighbourhoods import neighbourhoods, width_for
+from recsys.models.ranking.neighbourhoods import neighbourhood_tables
 
 
 def unit_vectors(rng, items, dim):
@@ -17,7 +17,7 @@ def test_items_with_the_same_neighbours_lie_together_whatever_their_own_vectors(
     group = np.arange(40) // 10
     links = sparse.csr_matrix((group[:, None] == group) & ~np.eye(40, dtype=bool), dtype=np.float32)
 
-    directions = neighbourhoods(vectors, links)[:-1, :-2]
+    directions = neighbourhood_tables(vectors, links)["neighbourhoods"][:-1]
 
     cosines = directions @ directions.T
     assert cosines[group[:, None] == group].min() > 0.6
@@ -29,9 +29,10 @@ def test_values_are_bounded_and_zero_without_links(items, dim, density, seed):
     rng = np.random.default_rng(seed)
     links = sparse.csr_matrix(rng.random((items, items)) < density, dtype=np.float32)
 
-    table = neighbourhoods(unit_vectors(rng, items, dim), links)
+    tables = neighbourhood_tables(unit_vectors(rng, items, dim), links)
+    table = np.column_stack([tables["neighbourhoods"], *tables["neighbourhood_shape"].values()])
 
-    assert table.shape == (items + 1, width_for(dim))
+    assert table.shape == (items + 1, min(dim, 32) + 2)
     assert np.abs(table).max() <= 1 + 1e-5
     assert not table[np.append(np.diff(links.indptr) == 0, True)].any()
     assert table[:-1, -2][np.diff(links.indptr) == 1] == pytest.approx(1, abs=1e-5)

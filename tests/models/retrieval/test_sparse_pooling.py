@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from recsys.models.framework import tf
-from recsys.models.retrieval.sparse_pooling import TEACHING_LINES, SparseGather
+from recsys.models.retrieval.sparse_pooling import GRADIENT_LINES, SparseGather
 from recsys.models.retrieval.towers import unit
 
 
@@ -12,9 +12,9 @@ def both_ways(table, places, weights, upstream):
     table, weights = tf.constant(table, "float32"), tf.constant(weights, "float32")
     with tf.GradientTape(persistent=True) as tape:
         tape.watch([table, weights])
-        [picks] = SparseGather.of(table, tf.constant(places, "int32"))
+        [gathered] = SparseGather.of(table, tf.constant(places, "int32"))
         rows = tf.gather(unit(table), places.clip(0)) * (places >= 0)[..., None]
-        ways = picks.summed(weights), weights @ rows
+        ways = gathered.summed(weights), weights @ rows
     upstream = tf.constant(upstream, "float32")
     return [[sums, *tape.gradient(sums, [table, weights], upstream)] for sums in ways]
 
@@ -36,11 +36,11 @@ def test_sums_and_gradients_are_those_of_a_gather(sizes, padding):
 
 
 def test_the_first_lines_of_a_long_batch_stand_for_all_in_the_weights_gradient():
-    rng, lines = np.random.default_rng(0), 3 * TEACHING_LINES
+    rng, lines = np.random.default_rng(0), 3 * GRADIENT_LINES
     places, upstream = rng.integers(9, size=(lines, 4)), rng.normal(size=(lines, 1, 5))
 
     ours, plain = both_ways(rng.normal(size=(9, 5)), places, np.ones((lines, 1, 4)), upstream)
 
     np.testing.assert_allclose(ours[1], plain[1], atol=1e-4)
-    np.testing.assert_allclose(ours[2][:TEACHING_LINES], 3 * plain[2][:TEACHING_LINES], atol=1e-4)
-    assert not np.any(ours[2][TEACHING_LINES:])
+    np.testing.assert_allclose(ours[2][:GRADIENT_LINES], 3 * plain[2][:GRADIENT_LINES], atol=1e-4)
+    assert not np.any(ours[2][GRADIENT_LINES:])

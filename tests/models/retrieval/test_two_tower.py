@@ -3,7 +3,7 @@ import pyarrow as pa
 import pytest
 
 from recsys.data.requests import RawFeatures
-from recsys.models.framework import tf
+from recsys.models.framework import tf, tf_keras, tfrs
 from recsys.models.optimizer import SparseOptimizer
 from recsys.models.retrieval.examples import Batching, Examples, targets_of
 from recsys.models.retrieval.towers import TowerConfig
@@ -23,7 +23,7 @@ def examples(size=10, replicas=1, new=None):
 
 def compiled(static=False, **options):
     shape = TowerConfig(
-        ITEMS, 6, 3, dim=8, history=4, graded=True, dropout=0.2, seed=0, static=static
+        ITEMS, 6, 3, dim=8, history=4, weighted_events=True, dropout=0.2, seed=0, static=static
     )
     model = TwoTowerModel(shape, np.arange(2 * ITEMS, dtype=np.int32).reshape(-1, 2) % 6, 0.1, None)
     model.fix_shapes(next(iter(examples().dataset(0))))
@@ -36,15 +36,32 @@ def test_the_loss_and_its_gradient_are_those_of_cross_entropy():
         tf.constant(np.random.default_rng(0).normal(0, 5, (6, 9)), "float32"),
         [1, 2] * 3,
     )
-    corrections = tf.linspace(-9.0, 1.0, 9)
     with tf.GradientTape(persistent=True) as tape:
         tape.watch(scores)
-        ours = diagonal_softmax(None, scores, (tf.constant(weights, "float32"), corrections))
-        stock = tf.nn.sparse_softmax_cross_entropy_with_logits(np.arange(6), scores - corrections)
+        ours = diagonal_softmax(None, scores, tf.constant(weights, "float32"))
+        stock = tf.nn.sparse_softmax_cross_entropy_with_logits(np.arange(6), scores)
         stock = tf.reduce_mean(stock * weights)
 
     assert float(ours) == pytest.approx(float(stock), rel=1e-5)
     np.testing.assert_allclose(tape.gradient(ours, scores), tape.gradient(stock, scores), atol=1e-6)
+
+
+def test_the_options_of_the_tfrs_task_work():
+    model, batch = compiled(), next(iter(examples().dataset(0)))
+    ours = float(model.compute_loss(batch))
+    queries, candidates = model(batch)
+    probability = tf.exp(batch["log_probability"])
+    stock = tfrs.tasks.Retrieval(temperature=0.1)(
+        queries, candidates, batch["sample_weight"], probability
+    )
+    assert ours == pytest.approx(float(stock) / 10, rel=1e-4)
+
+    everything = tf_keras.metrics.TopKCategoricalAccuracy(k=3)
+    model.task = tfrs.tasks.Retrieval(
+        num_hard_negatives=2, remove_accidental_hits=True, batch_metrics=[everything]
+    )
+    assert 0 < float(model.compute_loss(batch)) / 10 < ours
+    assert float(everything.result()) == pytest.approx(1)
 
 
 def test_an_epoch_predicts_each_event_once_from_the_events_before_it():

@@ -14,7 +14,10 @@ from recsys.models.framework import tf, tf_keras
 from recsys.pipelines.evaluate import evaluate
 from recsys.pipelines.progress import Progress
 from recsys.pipelines.train import check
+from recsys.pipelines.training import stages
 from recsys.pipelines.training.job import Job
+from recsys.serving.bundle import index
+from recsys.serving.bundle.manifest import read_manifest
 from tests import logs
 
 
@@ -27,30 +30,20 @@ def ndcg(metrics, system):
     return metrics["systems"][system]["ndcg@10"]["value"]
 
 
-class Snapshots(tf_keras.callbacks.Callback):
-    """The weights after each `fit`."""
-
-    def __init__(self):
-        super().__init__()
-        self.taken = []
-
-    def on_train_end(self, logs=None):
-        self.taken.append(self.model.get_weights())
-
-
 def test_a_run_holds_its_files_and_beats_the_baselines(shop_run, films_run):
     shop, films = (json.loads((run / "metrics.json").read_text()) for run in (shop_run, films_run))
 
     names = {"config.toml", "metrics.json", "report.html", "rejected.csv", "logs", "bundle"}
     assert {path.name for path in shop_run.iterdir()} - {".lock", "run.json"} == names
+    baselines = ("popular", "trending", "item_knn", "buy_again")
     assert set(shop["systems"]) - set(films["systems"]) == {"trending", "buy_again"}
-    assert ndcg(shop, "final") > max(ndcg(shop, "trending"), ndcg(shop, "item_knn"))
+    assert ndcg(shop, "final") > max(ndcg(shop, name) for name in baselines)
     assert films["verdict"] == "better"
     assert (shop["index"]["kind"], shop["index"]["recall"]) == ("scann", 1)
     assert load_config(shop_run / "config.toml").split.method == "time"
 
 
-def test_changing_the_test_events_leaves_the_evaluated_model_unchanged(shop, tmp_path):
+def test_changing_the_test_events_leaves_the_evaluated_model_unchanged(shop, tmp_path, monkeypatch):
     events = pd.read_csv(shop / "events.csv", parse_dates=["timestamp"])
     events = events[events.timestamp > events.timestamp.max() - pd.Timedelta(days=90)]
     events["label"] = "thing " + events.item_id.str[-1]
@@ -63,26 +56,42 @@ def test_changing_the_test_events_leaves_the_evaluated_model_unchanged(shop, tmp
         ~changed.item_id.isin(events.item_id[~late]), "thing " + changed.item_id.str[-1]
     )
 
-    runs, weights = [], []
-    for name, log in (("a", events), ("b", changed)):
-        watch = Snapshots()
-        runs.append(train(log, tmp_path / name, 2, {"split": {"days": 14}}, callbacks=[watch]))
-        weights.append(watch.taken)
+    items = pd.read_csv(shop / "items.csv")
+    items = items[items.item_id.isin(events.item_id[~late])]
+    tested = []
 
-    first, second = (run.metrics for run in runs)
-    known = events.item_id[~late].nunique()
-    # Only the last two fits, the updates of retrieval and of the ranker, follow the test.
-    for fit, other in zip(weights[0][:-2], weights[1][:-2], strict=True):
-        for ours, theirs in zip(fit, other, strict=True):
-            np.testing.assert_array_equal(
-                np.atleast_1d(ours)[:known], np.atleast_1d(theirs)[:known]
-            )
-    assert len(weights[0]) >= 6
+    def score_window(snapshot, title, context):
+        if snapshot.period == snapshot.data.last - 1:
+            tested.append(snapshot.all_weights)
+        return real(snapshot, title, context)
+
+    real = stages._score_window
+    monkeypatch.setattr(stages, "_score_window", score_window)
+    first, second = (
+        train(log, tmp_path / name, 2, {"split": {"days": 14}}, items=items).metrics
+        for name, log in (("a", events), ("b", changed))
+    )
+
+    assert {"rank", "counts", "vectors", "content", "query_tower"} <= set(tested[0])
+    for ours, theirs in zip(*map(tf.nest.flatten, tested), strict=True):
+        np.testing.assert_array_equal(ours, theirs)
     assert first["served"] == second["served"]
-    assert first["curves"]["baselines"] == second["curves"]["baselines"]
     assert ndcg(first, "final") != ndcg(second, "final")
-    tables = [max(taken[-2], key=np.size)[:known] for taken in weights]
-    assert not np.array_equal(*tables)
+
+
+def test_a_partitioned_index_serves_from_fewer_candidates_if_that_costs_nothing(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(index, "PARTITIONED_FROM", 500)
+    run = train(logs.films(1500, 600), tmp_path / "run", 2, {"ranker": {"epochs": 2}})
+
+    manifest = read_manifest(run.directory / "bundle")
+    assert manifest.index.partitioned
+    assert manifest.behaviour.plans["rank"].sources[0].budget in (20, 30)
+    model = recsys.load(run)
+    found, exact = (model.recommend(exact=exact).to_pandas() for exact in (False, True))
+    assert len(found) == 15_000
+    assert len(found.merge(exact, on=["user_id", "item_id"])) > 0.9 * len(found)
 
 
 def test_on_pure_noise_the_verdict_is_not_better(tmp_path):
@@ -180,7 +189,8 @@ def test_a_nan_stops_the_run_and_leaves_the_last_good_checkpoint(tmp_path):
     class Poison(tf_keras.callbacks.Callback):
         def on_epoch_begin(self, epoch, logs=None):
             if epoch == 1:
-                self.model.query_tower.hidden.bias.assign_add(np.full(128, np.nan))
+                weight = self.model.trainable_weights[-1]
+                weight.assign(weight * np.nan)
 
     with pytest.warns(RuntimeWarning), pytest.raises(recsys.RecsysError, match="epoch 2: weight"):
         train(logs.films(), tmp_path / "run", callbacks=[Poison()])

@@ -1,0 +1,109 @@
+"""Builds the two-tower model for a log, and copies its weights out as they stand."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from recsys.data.arrays import FloatArray
+from recsys.data.periods import NARROW, SplitDataset
+from recsys.data.split import TRAIN
+from recsys.models.export.signatures import Architecture
+from recsys.models.framework import tf, tf_keras
+from recsys.models.optimizer import SparseOptimizer
+from recsys.models.retrieval.examples import Batching, Examples, targets_of
+from recsys.models.retrieval.towers import TowerConfig
+from recsys.models.retrieval.two_tower import TwoTowerModel
+from recsys.models.tables import DataProfile
+from recsys.models.tokenizer import Tokenizer
+from recsys.pipelines.training.fit import STEPS_PER_EXECUTION
+from recsys.pipelines.training.job import Job
+
+FEWEST_STEPS, SMALLEST_BATCH = 32, 16
+"""A short log gets smaller batches, so that an epoch still has some steps."""
+
+
+@dataclass(frozen=True)
+class Towers:
+    """A copy of the towers, which have been trained on the events up to `period`."""
+
+    period: int
+    weights: dict[str, list[Any]]
+    vectors: FloatArray
+    content: FloatArray | None
+    """Each item's vector by its features alone, and then the quantile of each number."""
+
+
+class RetrievalModel:
+    """The compiled model, with its training examples."""
+
+    def __init__(self, data: SplitDataset, job: Job, strategy: Any) -> None:
+        self.data, self.strategy = data, strategy
+        config, schema, log = data.config, data.schema, data.until(TRAIN)
+        known_items = data.item_features.take(np.arange(data.known[TRAIN]))
+        known_users = data.user_features.take(np.flatnonzero((log.lengths > 0) | data.has_features))
+        items = Tokenizer(schema.item_features, known_items)
+        users = Tokenizer(schema.user_features, known_users)
+        item_tokens, self._quantiles = items.table(data.item_features)
+        self._user_tokens, _ = users.table(data.user_features)
+        settings = config.retrieval
+        towers = TowerConfig(
+            items=len(data.items),
+            item_tokens=items.size,
+            user_tokens=users.size,
+            dim=settings.dim or NARROW,
+            history=settings.history,
+            weighted_events=bool(np.ptp(log.weight) > 0),
+            dropout=settings.dropout,
+            seed=config.seed,
+            static=config.train.xla or isinstance(strategy, tf.distribute.TPUStrategy),
+        )
+        profile = DataProfile(data.split.window, data.repeats)
+        self.architecture = Architecture(
+            replace(towers, static=False), items, users, profile, job.history_encoder
+        )
+        replicas = strategy.num_replicas_in_sync
+        size = max(SMALLEST_BATCH, len(targets_of(log, False)) // FEWEST_STEPS)
+        size = math.ceil(min(size, settings.batch_size) / replicas)
+        self._batching = Batching(size, replicas, settings.history, settings.negatives, config.seed)
+        if job.history_encoder:
+            tf_keras.utils.set_random_seed(config.seed)
+        self.first_batch = next(iter(self.examples(TRAIN).dataset(0)))
+        with strategy.scope():
+            self.keras = TwoTowerModel(
+                towers, item_tokens, settings.temperature, job.history_encoder
+            )
+            self._compile(job.debug)
+
+    def examples(self, period: int) -> Examples:
+        """Everything in the training period; for a later one, its events and a replay of others."""
+        periods = self.data.split.period
+        new = periods[periods <= period] == period if period > TRAIN else None
+        return Examples(self.data.until(period), self._user_tokens, self._batching, new)
+
+    def towers(self, period: int, *, with_content: bool = True) -> Towers:
+        """An item without an event so far has no trained id, and is placed by its features."""
+        model, bag = self.keras, self.keras.item_tower.features
+        warm = np.bincount(self.data.until(period).item, minlength=self.data.known[period]) > 0
+        weights = {
+            "query_tower": model.query_tower.get_weights(),
+            "item_bag": bag.get_weights() if bag else [],
+        }
+        content = None
+        if bag and with_content:
+            by_features = model.item_vectors(np.zeros_like(warm))
+            content = np.hstack([by_features, self._quantiles[: len(warm)]])
+        return Towers(period, weights, model.item_vectors(warm), content)
+
+    def _compile(self, debug: bool) -> None:
+        model, config = self.keras, self.data.config
+        model.fix_shapes(self.first_batch)
+        optimizer = SparseOptimizer(config.retrieval.learning_rate, model.tables, model.static)
+        optimizer.build(model.trainable_variables)
+        model.compile(
+            optimizer,
+            run_eagerly=debug,
+            jit_compile=config.train.xla and not debug,
+            steps_per_execution=1 if debug else STEPS_PER_EXECUTION,
+        )

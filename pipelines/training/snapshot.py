@@ -1,0 +1,112 @@
+"""A model as it stood at the end of one period. Later training does not change it."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+from recsys.data.periods import SplitDataset
+from recsys.models.export.item_tables import count_tables, vector_tables
+from recsys.models.export.signatures import Architecture, ServingModule, Weights
+from recsys.models.tables import KnownEvents, Table, as_tensor
+from recsys.pipelines.training.memory import release_memory
+from recsys.pipelines.training.retrieval_model import Towers
+from recsys.plan import RankingPlan
+from recsys.serving.bundle.index import Index, build_index
+from recsys.serving.bundle.manifest import IndexInfo, ServingConfig
+from recsys.serving.bundle.model import Model
+from recsys.serving.engine.catalogue import Catalogue
+from recsys.serving.engine.pipeline import RecommendationPipeline
+from recsys.serving.engine.rules import Rules, Stage
+
+INDEX_QUERIES = 2000
+LONGEST_HISTORY = 2000
+
+
+@dataclass(frozen=True)
+class TrainedRanker:
+    """A second stage's weights, and the plan that it was chosen with."""
+
+    weights: list[object]
+    plan: RankingPlan
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Its towers and its tables know the events up to `period`, and nothing later."""
+
+    data: SplitDataset
+    period: int
+    module: ServingModule
+    weights: Weights
+    rankers: dict[str, TrainedRanker] = field(default_factory=dict)
+    """By signature. Any other stage has an untrained ranker."""
+    index: Index | None = None
+    index_info: IndexInfo | None = None
+
+    def with_ranker(self, signature: str, ranker: TrainedRanker) -> Self:
+        return replace(self, rankers=self.rankers | {signature: ranker})
+
+    def with_towers(self, towers: Towers) -> Self:
+        """Other towers of the same period, for the retrieval stage alone."""
+        changed = towers.weights | {"vectors": [as_tensor(towers.vectors)]}
+        return replace(self, weights={**self.weights, **changed}, index=None, index_info=None)
+
+    def indexed(self) -> Self:
+        """With an index that is tuned on real users' queries."""
+        data, catalogue = self.data, self.catalogue
+        requests = data.requests(data.active(self.period, INDEX_QUERIES), self.period)
+        queries = catalogue.model.encode_query(requests, catalogue.new_items)
+        index, info = build_index(catalogue.model.tables["vectors"], queries, data.config.index)
+        return replace(self, index=index, index_info=info)
+
+    @property
+    def all_weights(self) -> Weights:
+        return {**self.weights, **{name: each.weights for name, each in self.rankers.items()}}
+
+    @cached_property
+    def catalogue(self) -> Catalogue:
+        plans = {name: stage.plan for name, stage in self.module.stages.items()}
+        config = ServingConfig(
+            repeats=self.data.repeats,
+            end=self.data.end(self.period) if self.data.schema.timed else None,
+            history=LONGEST_HISTORY,
+            plans=plans | {name: ranker.plan for name, ranker in self.rankers.items()},
+        )
+        signatures, variables = self.module.bind(self.all_weights)
+        search = {"search": self.index.search} if self.index else {}
+        items = self.data.items.slice(0, self.data.known[self.period])
+        return Catalogue.of(Model(signatures | search, config, variables), items)
+
+    def pipeline(self, stage: Stage = "final") -> RecommendationPipeline:
+        """The path that a bundle of this model would serve by; exact if there is no index."""
+        return RecommendationPipeline(self.catalogue, Rules(stage=stage, exact=self.index is None))
+
+
+class SnapshotBuilder:
+    """Makes snapshots, which all share one trace of the signatures."""
+
+    def __init__(self, data: SplitDataset, architecture: Architecture) -> None:
+        self._data, self._architecture = data, architecture
+        self._module: ServingModule | None = None
+        self._counted: dict[int, dict[str, Table]] = {}
+
+    def build(self, towers: Towers) -> Snapshot:
+        """The counts are those of the period that the towers were trained up to."""
+        counted = self._count(towers.period)
+        tables = counted | vector_tables(towers.vectors, counted)
+        if towers.content is not None:
+            tables["content"] = towers.content
+        self._module = self._module or ServingModule(self._architecture, like=tables)
+        weights = towers.weights | {name: [as_tensor(table)] for name, table in tables.items()}
+        return Snapshot(self._data, towers.period, self._module, weights)
+
+    def _count(self, period: int) -> dict[str, Table]:
+        """Only the training period's counts are asked for twice, so only they are kept."""
+        if period in self._counted:
+            return self._counted[period]
+        data, self._counted = self._data, {}
+        release_memory(len(data.log.item))
+        log, profile = data.until(period), self._architecture.profile
+        counted = count_tables(KnownEvents(log, data.known[period], data.end(period), profile))
+        self._counted = {} if self._module else {period: counted}
+        return counted

@@ -1,0 +1,123 @@
+"""The types of `metrics.json`, and of what `recsys evaluate --json` prints."""
+
+from typing import Any, Literal, NotRequired
+
+from pydantic import ConfigDict, TypeAdapter, with_config
+from typing_extensions import TypedDict
+
+FORMAT = 1
+
+Verdict = Literal["better", "worse", "unclear"]
+
+
+class Interval(TypedDict):
+    """A mean and its 95% interval; None where no user was scored."""
+
+    value: float | None
+    low: float | None
+    high: float | None
+
+
+class Difference(TypedDict):
+    """The final list less the best baseline, user by user."""
+
+    baseline: str
+    metric: str
+    difference: Interval
+
+
+class Slice(TypedDict):
+    """Each system's quality on a part of the ground truth."""
+
+    label: str
+    users: int
+    metric: str
+    values: dict[str, float]
+
+
+class Comparison(TypedDict):
+    """All systems on one holdout."""
+
+    users: int
+    systems: dict[str, dict[str, Interval]]
+    """By system, and then by metric."""
+    candidate_recall: Interval
+    candidate_recall_by_source: dict[str, float]
+    slices: dict[str, list[Slice]]
+    comparison: Difference | None
+    verdict: Verdict
+    verdict_text: str
+
+
+class Served(TypedDict):
+    """What the bundle serves, why, and each contender's NDCG@10 on validation."""
+
+    name: str
+    text: str
+    validation: dict[str, float]
+
+
+class Evaluation(Comparison):
+    """A comparison, and the events that it was made on."""
+
+    window: Literal["validation", "test", "later"]
+    served: Served
+
+
+class LaterEvaluation(Evaluation):
+    """The result of `recsys evaluate`."""
+
+    rejected: dict[str, int]
+    notices: list[str]
+
+
+class Curves(TypedDict):
+    """A point for each epoch, and the baselines on the users that validate retrieval."""
+
+    retrieval: list[dict[str, Any]]
+    baselines: dict[str, dict[str, float]]
+    ranker: list[dict[str, Any]]
+
+
+class NamedItem(TypedDict):
+    item_id: str
+    title: Any
+    score: NotRequired[float]
+
+
+class Sample(TypedDict):
+    """One user's latest items and list."""
+
+    user_id: str
+    history: list[NamedItem]
+    recommended: list[NamedItem]
+
+
+class ReadFacts(TypedDict):
+    """What is known of a run before any training."""
+
+    format: int
+    data: dict[str, Any]
+    """What `recsys inspect --json` prints."""
+    split: dict[str, Any]
+    repeats: bool
+    notices: list[str]
+    seconds: dict[str, float]
+    """By stage."""
+
+
+@with_config(ConfigDict(extra="forbid"))
+class RunMetrics(ReadFacts, Evaluation):
+    """`metrics.json`."""
+
+    curves: Curves
+    examples_per_second: float
+    index: dict[str, Any]
+    """The manifest's `index`."""
+    samples: list[Sample]
+
+
+def checked(metrics: RunMetrics) -> RunMetrics:
+    """Raise if a key is missing, unknown or of another type: the file is a stored format."""
+    TypeAdapter(RunMetrics).validate_python(metrics)
+    return metrics

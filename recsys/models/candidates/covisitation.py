@@ -1,0 +1,78 @@
+"""Items that the same users chose (co-visitation), or chose next (transitions)."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import sparse
+
+from recsys.data.arrays import offsets_of
+from recsys.data.histories import Histories
+from recsys.models.batch import RequestBatch, decay
+from recsys.models.candidates.item_links import LARGE_FROM, follow, link_tables, strongest
+from recsys.models.candidates.source import HistorySource, Proposals
+from recsys.models.framework import tf
+from recsys.models.tables import KnownEvents, Table
+
+LINKED_ITEMS = 200
+"""A user links only this many latest items, which bounds the work and the say of a bot."""
+TRANSITION_STEPS = 6
+
+
+class Covisitation(HistorySource):
+    """Item kNN: the cosine between the sets of users who chose two items."""
+
+    signal_scale = 10
+
+    def fit(self, known: KnownEvents) -> Mapping[str, Table]:
+        chosen, items = _chosen(known), known.items
+        users = np.bincount(chosen.item, minlength=items)
+        # The added 2 keeps a single shared user from making two rare items twins.
+        values = (1 / np.sqrt(users + 2.0)).astype(np.float32)[chosen.item]
+        matrix = sparse.csr_matrix((values, chosen.item, chosen.offsets), (len(chosen), items))
+        # Two items of a short history have more to do with each other than two of a long one.
+        weighted = matrix.copy()
+        weighted.data *= ((chosen.lengths.clip(1) / 6) ** -0.7).astype(np.float32)[chosen.owner]
+        most = 50 if items < LARGE_FROM else 20
+        return link_tables(self.name, strongest(weighted.T.tocsr(), matrix, most))
+
+    def propose(self, batch: RequestBatch) -> Proposals:
+        later = batch.events.later
+        signals = {
+            "item_knn": tf.ones_like(later),
+            "covisited_recent": decay(later, 2),
+            "covisited_last": tf.cast(later == 0, tf.float32),
+        }
+        return Proposals(*follow(self.name, batch, latest=50), signals, ordered_by="item_knn")
+
+
+class Transitions(HistorySource):
+    """How often one item came soon after another."""
+
+    signal_scale = 3
+
+    def fit(self, known: KnownEvents) -> Mapping[str, Table]:
+        chosen, items, steps = _chosen(known), known.items, TRANSITION_STEPS
+        events = len(chosen.item)
+        ahead = np.minimum(chosen.later_events(), steps)
+        exists = np.arange(steps) < ahead[:, None]
+        following = sliding_window_view(np.pad(chosen.item, (0, steps + 1)), steps)
+        worth = np.arange(1, steps + 1, dtype=np.float32) ** np.float32(-0.75)
+        entries = np.broadcast_to(worth, exists.shape)[exists], following[1 : events + 1][exists]
+        after = sparse.csr_matrix((*entries, offsets_of(ahead)), (events, items))
+        ones = np.ones(events, np.float32)
+        at = sparse.csr_matrix((ones, chosen.item, np.arange(events + 1)), (events, items))
+        most = 30 if items < LARGE_FROM else 12
+        return link_tables(self.name, strongest(at.T.tocsr(), after, most))
+
+    def propose(self, batch: RequestBatch) -> Proposals:
+        later = batch.events.later
+        signals = {
+            "follows_recent": decay(later, 1),
+            "follows_last": tf.cast(later == 0, tf.float32),
+        }
+        return Proposals(*follow(self.name, batch, latest=5), signals, ordered_by="follows_recent")
+
+
+def _chosen(known: KnownEvents) -> Histories:
+    return known.log.select(known.is_chosen).latest(LINKED_ITEMS)

@@ -1,0 +1,39 @@
+"""The user's own items, on logs where people come back to them."""
+
+from recsys.models.batch import RequestBatch, decay
+from recsys.models.candidates.source import HistorySource, Proposals
+from recsys.models.framework import tf
+from recsys.models.tables import DataProfile
+
+DAYS_IN_A_WINDOW = 14
+"""Half-lives are named for the usual window, and scale with the real one."""
+ONE_VISIT = 1 / 28
+"""In windows: events this close belong to one visit."""
+
+
+class Repeats(HistorySource):
+    """Each event proposes its own item."""
+
+    def applies(self, profile: DataProfile) -> bool:
+        return profile.repeats
+
+    def propose(self, batch: RequestBatch) -> Proposals:
+        events, ages = batch.events, batch.ages
+        positive = tf.cast(events.weights > 0, tf.float32)
+        latest = tf.gather(events.last(ages, 1, 0.0)[:, 0], events.owner)
+        signals = {
+            # The floor keeps an item of long ago ahead of items that the user never chose.
+            "own_slow": positive * (decay(ages, 250 / DAYS_IN_A_WINDOW) + 0.01),
+            "own_medium": positive * decay(ages, 45 / DAYS_IN_A_WINDOW),
+            "own_fast": positive * decay(ages, 7 / DAYS_IN_A_WINDOW),
+            "own_today": positive * decay(ages, 1 / DAYS_IN_A_WINDOW),
+            "own_count": positive,
+            "own_last_few": decay(events.later, 2),
+            "own_last_many": decay(events.later, 15),
+            "own_weight": tf.nn.relu(events.weights),
+            "own_strong": tf.cast(events.weights > 2.5, tf.float32) * decay(ages, 1),
+            "own_negative": tf.cast(events.weights < 0, tf.float32),
+            "own_last_visit": tf.cast(ages - latest < ONE_VISIT, tf.float32),
+        }
+        every = tf.range(tf.size(events.rows, tf.int64))
+        return Proposals(every, events.rows, tf.ones_like(ages), signals, ordered_by="own_slow")

@@ -1,0 +1,76 @@
+"""What a candidate source is. `docs/add-a-source.md` shows how to add one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar
+
+from recsys.models.batch import RequestBatch
+from recsys.models.framework import tf
+from recsys.models.tables import DataProfile, KnownEvents, Table, Tables
+from recsys.plan import PlannedSource, SourceKind
+
+
+@dataclass(frozen=True)
+class CandidateSource:
+    """Gives each request at most `budget` items that it may be shown."""
+
+    name: str
+    budget: int
+    kind: ClassVar[SourceKind]
+
+    def applies(self, profile: DataProfile) -> bool:
+        return True
+
+    def fit(self, known: KnownEvents) -> Mapping[str, Table]:
+        """The tables that it needs, under names of its own. They are stored in the bundle."""
+        return {}
+
+    @property
+    def planned(self) -> PlannedSource:
+        return PlannedSource(name=self.name, kind=self.kind, budget=self.budget)
+
+
+class NearestItems(CandidateSource):
+    """The two towers' best items, from the index. It gives `k` where that is over its budget."""
+
+    kind = "nearest"
+
+
+class GlobalSource(CandidateSource, ABC):
+    """Proposes the same items to everybody, in order of a score."""
+
+    kind = "global"
+
+    @abstractmethod
+    def item_scores(self, tables: Tables, profile: DataProfile) -> tf.Tensor:
+        """float32 `[items]`. Items that training never saw score 0."""
+
+
+@dataclass(frozen=True)
+class Proposals:
+    """Items that events lead to, as flat tensors in the order of the events."""
+
+    events: tf.Tensor
+    """int64: which event of the batch leads to the item."""
+    rows: tf.Tensor
+    strengths: tf.Tensor
+    signals: Mapping[str, tf.Tensor]
+    """Named weights for every event of the batch, none below 0.
+
+    An item's signal is the sum of its strengths, each times the weight of its event. Every signal
+    becomes a feature of the ranker, for the candidates of all sources.
+    """
+    ordered_by: str
+    """The signal whose highest items are proposed."""
+
+
+class HistorySource(CandidateSource, ABC):
+    """Proposes items from the events of each request."""
+
+    kind = "history"
+    signal_scale: ClassVar[float] = 1
+    """The ranker sees `log(1 + signal_scale * signal)`."""
+
+    @abstractmethod
+    def propose(self, batch: RequestBatch) -> Proposals: ...

@@ -1,0 +1,29 @@
+"""Fits every table that the signatures read."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from recsys.data.arrays import FloatArray
+from recsys.models.candidates.item_links import link_matrix
+from recsys.models.candidates.popularity import item_counts
+from recsys.models.candidates.registry import SOURCES
+from recsys.models.ranking.neighbourhoods import neighbourhood_tables
+from recsys.models.tables import KnownEvents, Table
+
+
+def count_tables(known: KnownEvents) -> dict[str, Table]:
+    """Those that follow from the events alone."""
+    tables: dict[str, Table] = {"end": np.array(known.end, np.int64), "counts": item_counts(known)}
+    for source in SOURCES:
+        fitted = source.fit(known) if source.applies(known.profile) else {}
+        if taken := tables.keys() & fitted.keys():
+            raise ValueError(f"The source {source.name} fits a table that exists: {min(taken)}")
+        tables |= fitted
+    return tables
+
+
+def vector_tables(vectors: FloatArray, counted: Mapping[str, Table]) -> dict[str, Table]:
+    """Those that also need the item tower."""
+    links = link_matrix("covisitation", counted)
+    return {"vectors": vectors, **neighbourhood_tables(vectors, links)}

@@ -1,0 +1,153 @@
+"""The ranker's features. `docs/add-a-feature.md` lists them, and shows how to add one.
+
+A group is a function that returns named float32 tensors: all `[users, candidates]`, or all
+`[users, 1]` if they describe the user. None may depend on the other candidates.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from recsys.models.batch import EventBatch, RequestBatch, pair_keys
+from recsys.models.candidates.merge import Candidates
+from recsys.models.candidates.repeats import DAYS_IN_A_WINDOW, ONE_VISIT
+from recsys.models.columns import Columns
+from recsys.models.framework import tf
+from recsys.models.retrieval.towers import unit
+
+COMPARED_EVENTS = 10
+
+Features = Mapping[str, tf.Tensor]
+FeatureGroup = Callable[[RequestBatch, Candidates], Features]
+
+
+def tower_similarity(batch: RequestBatch, candidates: Candidates) -> Features:
+    """Cosines of the candidate's vector to the query, and to the user's latest items."""
+    recent, mean = _recent(batch, "vectors")
+    latest = ["near_third", "near_second", "near_last"]
+    events = [*(f"event_{n}" for n in range(COMPARED_EVENTS - len(latest))), *latest]
+    probes = {"retrieval": batch.queries, "near_recent": mean}
+    if batch.user_vectors is not None:
+        probes["near_user"] = batch.user_vectors
+    vectors = batch.embed("vectors", candidates.rows)
+    cosines = _products(
+        vectors, dict(zip(events, tf.unstack(recent, axis=1), strict=True)) | probes
+    )
+    others = [name for name in probes if name != "retrieval"]
+    return Columns.of(
+        cosines.select("retrieval", *reversed(latest), *others),
+        {"near_most": tf.reduce_max(cosines.select(*events).stacked, 2)},
+    )
+
+
+def neighbourhood_similarity(batch: RequestBatch, candidates: Candidates) -> Features:
+    """The same for the mean vector of an item's co-visited items, which is steadier."""
+    recent = batch.tables.rows("neighbourhoods", _compared(batch.events))
+    fading = np.exp2(np.arange(1 - COMPARED_EVENTS, 1, dtype=np.float32) / 2)[:, None]
+    probes = {
+        "neighbours_near_last": recent[:, -1],
+        "neighbours_near_recent": unit(tf.reduce_sum(recent * fading, 1)),
+    }
+    return _products(batch.tables.rows("neighbourhoods", candidates.rows), probes)
+
+
+def neighbourhood_shape(batch: RequestBatch, candidates: Candidates) -> Features:
+    return batch.tables.columns("neighbourhood_shape", candidates.rows)
+
+
+def item_popularity(batch: RequestBatch, candidates: Candidates) -> Features:
+    return batch.tables.columns("counts", candidates.rows)
+
+
+def source_signals(batch: RequestBatch, candidates: Candidates) -> Features:
+    """What each history source says of the candidate."""
+
+    def logged(signals: Columns, scale: float) -> Columns:
+        return signals.map(lambda sums: tf.math.log(1 + scale * sums))
+
+    return Columns.of(*(logged(each, s.signal_scale) for s, each in candidates.signals.items()))
+
+
+def content_similarity(batch: RequestBatch, candidates: Candidates) -> Features:
+    """Likeness to the user's latest items by the item features alone, and the numeric ones."""
+    if "content" not in batch.tables.variables:
+        return {}
+    dim = batch.queries.shape[1]
+    recent, mean = _recent(batch, "content")
+    content = batch.embed("content", candidates.rows)
+    # Zeroing the probes' numbers is much cheaper than cutting off the candidates'.
+    mask = (np.arange(content.shape[-1]) < dim).astype(np.float32)
+    numbers = content[..., dim:]
+    return Columns.of(
+        _products(content, {"alike_last": recent[:, -1] * mask, "alike_recent": mean * mask}),
+        Columns.numbered("item_number_{}", numbers),
+        Columns.numbered("item_number_{}_gap", tf.abs(numbers - mean[:, None, dim:])),
+    )
+
+
+def user_activity(batch: RequestBatch, candidates: Candidates) -> Features:
+    """The shape of the history, and the user's numeric features."""
+    events, ages = batch.events, batch.ages
+    lengths = tf.cast(events.lengths, tf.float32)
+    mean = 1 / tf.maximum(lengths, 1.0)
+    pause = tf.abs(ages - tf.roll(ages, 1, 0)) > ONE_VISIT
+    is_first = events.later + 1 == tf.gather(lengths, events.owner)
+    owners = tf.bitwise.right_shift(tf.unique(pair_keys(events.owner, events.rows)).y, 32)
+    distinct = tf.math.unsorted_segment_sum(tf.ones(tf.shape(owners)), owners, events.users)
+    popularity = batch.tables.columns("counts", events.rows)["users"]
+    history = {
+        "history_length": tf.math.log1p(lengths),
+        "visits": tf.math.log1p(events.total(tf.cast(pause | is_first, tf.float32))),
+        "distinct_share": distinct * mean,
+        "last_age": tf.math.log1p(DAYS_IN_A_WINDOW * events.last(ages, 1, 0.0)[:, 0]),
+        "first_age": tf.math.log1p(events.total(ages * tf.cast(is_first, tf.float32))),
+        "mean_popularity": events.total(popularity) * mean,
+        "last_popularity": events.last(popularity, 1, 0.0)[:, 0],
+    }
+    numbers = Columns.numbered("user_number_{}", batch.user_numbers)
+    return Columns.of(history, numbers).map(lambda values: values[:, None])
+
+
+FEATURE_GROUPS: list[FeatureGroup] = [
+    tower_similarity,
+    neighbourhood_similarity,
+    neighbourhood_shape,
+    item_popularity,
+    source_signals,
+    content_similarity,
+    user_activity,
+]
+
+
+def join_features(
+    groups: Sequence[FeatureGroup], batch: RequestBatch, candidates: Candidates
+) -> Columns:
+    """Every feature of every candidate."""
+
+    def widened(values: tf.Tensor) -> tf.Tensor:
+        of_user = values.shape[1] == 1
+        return tf.tile(values, [1, tf.shape(candidates.rows)[1], 1]) if of_user else values
+
+    found = (group(batch, candidates) for group in groups)
+    return Columns.of(*(Columns.of(features).map(widened) for features in found if features))
+
+
+def _products(vectors: tf.Tensor, probes: Features) -> Columns:
+    """Of `[users, candidates, dim]` with each `[users, dim]`. This order is twice as fast."""
+    stacked = tf.stack(list(probes.values()), 1)
+    return Columns(list(probes), tf.matmul(vectors, stacked, transpose_b=True))
+
+
+def _compared(events: EventBatch) -> tf.Tensor:
+    """The rows of each user's latest events, with -1 for those that are not positive."""
+    positive = events.last(events.weights, COMPARED_EVENTS, 0.0) > 0
+    return tf.where(positive, events.last(events.rows, COMPARED_EVENTS, -1), -1)
+
+
+def _recent(batch: RequestBatch, table: str) -> tuple[tf.Tensor, tf.Tensor]:
+    """The table's rows for each user's latest events, 0 where not positive, and their mean."""
+    rows = _compared(batch.events)
+    present = tf.cast(rows >= 0, tf.float32)[..., None]
+    recent = batch.embed(table, rows) * present
+    recent = tf.ensure_shape(recent, [None, COMPARED_EVENTS, None])
+    return recent, tf.reduce_sum(recent, 1) / tf.maximum(tf.reduce_sum(present, 1), 1.0)

@@ -1,0 +1,42 @@
+"""The candidate sources, features and baselines of a ranker, as its bundle names them.
+
+Training writes the plan. The service and the SavedModel's `recommend` both follow it.
+"""
+
+from collections.abc import Mapping
+from typing import Literal, Self
+
+from recsys.schema import Record
+
+SourceKind = Literal["nearest", "global", "history"]
+
+
+class PlannedSource(Record):
+    """One candidate source."""
+
+    name: str
+    kind: SourceKind
+    """`nearest` searches the index, `global` reads `item_tables`, and `history` runs in `rank`."""
+    budget: int
+    """The most candidates that it gives a request."""
+
+
+class RankingPlan(Record):
+    """The names behind the positions in what the `rank` signature returns."""
+
+    sources: tuple[PlannedSource, ...]
+    """Source `n` is bit `n` of `sources`."""
+    features: tuple[str, ...]
+    """The last axis of `features`."""
+    scorers: tuple[str, ...]
+    """The last axis of `rules`: retrieval alone, and every baseline."""
+    baselines: tuple[str, ...]
+    """The scorers that are fair rivals on this log."""
+
+    def with_budgets(self, budgets: Mapping[str, int]) -> Self:
+        """Other budgets for `nearest` and `global` sources. The others' are part of the graph."""
+        sources = tuple(
+            source.model_copy(update={"budget": budgets.get(source.name, source.budget)})
+            for source in self.sources
+        )
+        return self.model_copy(update={"sources": sources})

@@ -1,0 +1,74 @@
+"""An untrained model on a log that is small enough to work out by hand.
+
+Times are days, the window is 14, and the log ends on day 28.
+"""
+
+import numpy as np
+import pyarrow as pa
+
+from recsys.data.requests import RawFeatures, Requests
+from recsys.models.export.item_tables import count_tables, vector_tables
+from recsys.models.export.signatures import Architecture, ServingModule
+from recsys.models.retrieval.towers import TowerConfig
+from recsys.models.tables import DataProfile, KnownEvents, as_tensor
+from recsys.models.tokenizer import Tokenizer
+from recsys.schema import Feature
+from recsys.serving.bundle.manifest import ServingConfig
+from recsys.serving.bundle.model import CandidateFilter, Model
+from tests.logs import histories
+
+USERS = [
+    [(0, 0, 1), (1, 14, 1), (0, 28, 3)],
+    [(0, 27, 1), (1, 28, 1)],
+    [(2, 21, 1), (1, 28, -1)],
+    [(2, 0, 1), (3, 0, 1)],
+]
+"""`(item, day, weight)`"""
+VECTORS = np.float32([[1, 0], [0.6, 0.8], [0, 1], [-1, 0]])
+CONTENT = np.float32([[0, 1, -1], [0.8, 0.6, 0.5], [1, 0, 0], [1, 0, 1]])
+QUERY = np.float32([[0.8, -0.6]])
+PROFILE = DataProfile(window=14, repeats=True)
+
+
+def ages(*values):
+    return RawFeatures.of(pa.table({"age": values}), [Feature(name="age", type="number")])
+
+
+def tables_of(users):
+    counted = count_tables(KnownEvents(histories(users), 4, 28, PROFILE))
+    return counted | vector_tables(VECTORS, counted) | {"content": CONTENT}
+
+
+def build_module():
+    tokenizer = Tokenizer([Feature(name="age", type="number")], ages(20, 20, 40, 40))
+    sizes = {"item_tokens": tokenizer.size, "user_tokens": tokenizer.size, "dim": 2, "history": 3}
+    towers = TowerConfig(items=4, **sizes, weighted_events=True, dropout=0, seed=0)
+    return ServingModule(Architecture(towers, tokenizer, tokenizer, PROFILE), tables_of(USERS))
+
+
+def bound(module, users=USERS):
+    weights = {name: [as_tensor(table)] for name, table in tables_of(users).items()}
+    # Every token of a user has the vector (0, 2).
+    weights["query_tower"] = [
+        np.tile(np.float32([0, 2]), (weight.shape[0], 1))
+        if "user_features" in weight.name
+        else weight.numpy()
+        for weight in module.variables["query_tower"]
+    ]
+    plans = {name: stage.plan for name, stage in module.stages.items()}
+    signatures, variables = module.bind(weights)
+    return Model(
+        signatures, ServingConfig(repeats=True, end=28, history=99, plans=plans), variables
+    )
+
+
+def rank(model, history, proposed=(), banned=()):
+    """The candidates of one user, who is 40 years old."""
+    return model.rank(
+        "rank",
+        Requests(histories([history]), ages(40), np.array([True])),
+        CandidateFilter(np.ones(4, bool), np.array(banned, np.int64)),
+        queries=QUERY,
+        proposed=np.array([proposed], np.int32),
+        new_items=CONTENT[:0],
+    )
