@@ -79,6 +79,9 @@ class Schema(Record):
     decimal: DecimalMark | None = None
     max_broken: float = 0.05
 
+    def id_format(self, role: str) -> IdFormat:
+        return self.item_ids if role == "item" else self.user_ids
+
     @property
     def timed(self) -> bool:
         return "time" in self.columns

@@ -1,5 +1,6 @@
 """Settings from a TOML file and from `--set`, and back to TOML."""
 
+import json
 import os
 import tomllib
 from collections.abc import Sequence
@@ -30,8 +31,7 @@ def dump_config(config: Config) -> str:
 def _read(path: Path) -> dict[str, Any]:
     try:
         raw = path.read_bytes()
-        wide = raw.startswith((b"\xff\xfe", b"\xfe\xff"))
-        return tomllib.loads(raw.decode("utf-16" if wide else "utf-8-sig"))
+        return tomllib.loads(raw.decode(json.detect_encoding(raw)))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Give the path of a TOML file.") from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:

@@ -19,7 +19,7 @@ class DataConfig(Section):
     title: str | None = Field(default=None, description="The column that names an item.")
     event_weights: dict[str, Annotated[float, Field(ge=-1000, le=1000)]] = Field(
         default={},
-        description="Event name to weight: 1 is a plain event, 0 no success, below 0 a dislike.",
+        description="Event name to weight: 1 is a plain event, 0 is neutral, below 0 is negative.",
     )
     value_kind: ValueKind | None = Field(
         default=None,

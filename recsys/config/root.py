@@ -1,6 +1,6 @@
 """The settings of a run."""
 
-from difflib import SequenceMatcher
+from difflib import get_close_matches
 from functools import reduce
 from operator import getitem
 from typing import Any, Literal
@@ -75,8 +75,7 @@ def _explain(fault: ErrorDetails) -> str:
 
 
 def _nearest(key: str) -> str:
-    def likeness(name: str) -> float:
-        forms = (name, name.rpartition(".")[2]) if "." not in key else (name,)
-        return max(SequenceMatcher(None, key.lower(), form).ratio() for form in forms)
-
-    return max(setting_fields(), key=likeness)
+    """A key without a dot may be the second half of a setting's name."""
+    names = {name: name for name in setting_fields()}
+    names |= {name.rpartition(".")[2]: name for name in names if "." not in key}
+    return names[get_close_matches(key.lower(), names, 1, 0)[0]]

@@ -12,10 +12,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from recsys.data.dataset import Attributes
-from recsys.data.ingest.parse.text import listing
 from recsys.data.ingest.read import normalize_ids, read_ids
 from recsys.data.ingest.summary import digest, fingerprint
 from recsys.errors import InputError
+from recsys.messages import listing
 from recsys.serving.bundle.manifest import USERS
 from recsys.serving.engine.inputs import InputPaths, Inputs
 from recsys.serving.engine.rules import Rules, check_count

@@ -10,8 +10,8 @@ from fastapi import HTTPException, Request
 from pydantic import ValidationError
 from starlette.requests import ClientDisconnect
 
-from recsys.data.ingest.parse.text import listing, quoted
 from recsys.errors import InputError
+from recsys.messages import listing, quoted
 from recsys.resources import cores
 from recsys.serving.http.schemas import MAX_BODY_BYTES, ListRequest
 

@@ -9,12 +9,19 @@ import pyarrow.compute as pc
 
 from recsys.config import Config
 from recsys.data.dataset import Attributes
-from recsys.data.ingest.entity_tables import Listing
+from recsys.data.ingest.entity_tables import EntityTable
 from recsys.data.ingest.infer import names
-from recsys.data.ingest.infer.event_columns import Extra
-from recsys.data.ingest.infer.feature_types import Column, Use, convert, convert_unused, infer_use
-from recsys.data.ingest.parse.text import Coded, flags, listing, matches, quoted, sample, share
+from recsys.data.ingest.infer.event_columns import Attribute
+from recsys.data.ingest.infer.feature_types import (
+    Column,
+    ColumnUse,
+    convert,
+    convert_unused,
+    infer_use,
+)
+from recsys.data.ingest.parse.text import DictColumn, flags, matches, sample, share
 from recsys.errors import InputError
+from recsys.messages import listing, quoted
 from recsys.schema import Feature, FeatureType
 
 _PERSONAL = re.compile(
@@ -23,7 +30,7 @@ _PERSONAL = re.compile(
 
 
 @dataclass(frozen=True)
-class Described:
+class EntityAttributes:
     attributes: Attributes
     features: tuple[Feature, ...]
     unused: dict[str, str]
@@ -31,29 +38,35 @@ class Described:
     title: str | None
 
 
-def describe(
-    role: str, active: pa.Array, listed: Listing | None, extras: dict[str, Extra], config: Config
-) -> Described:
+def collect_attributes(
+    role: str,
+    active: pa.Array,
+    listed: EntityTable | None,
+    from_log: dict[str, Attribute],
+    config: Config,
+) -> EntityAttributes:
     """`active` are the ids of the events. A column of the table hides its namesake in the log."""
     ids = active
-    columns: dict[str, Extra] = {}
+    columns: dict[str, Attribute] = {}
     if listed:
         ids = pc.unique(pa.concat_arrays([active, listed.ids])).sort()
-        own = {name: Extra(column, column.cells) for name, column in listed.columns.items()}
+        own = {name: Attribute(column, column.cells) for name, column in listed.columns.items()}
         columns = _aligned(own, listed.ids, ids)
     taken = [f"{role}_id", *columns]
-    columns |= _aligned({n: e for n, e in extras.items() if not names.find(n, taken)}, active, ids)
+    columns |= _aligned(
+        {n: e for n, e in from_log.items() if not names.find(n, taken)}, active, ids
+    )
     title = _title(columns, config) if role == "item" else None
     table, features = {f"{role}_id": ids}, {f"{role}_id": ids}
     uses = {name: _use(e.latest, role, name == title, config) for name, e in columns.items()}
     for name, use in uses.items():
         column = columns[name].latest
         values = convert_unused(column, use) if use.unused else convert(column, use.feature)
-        table[name] = Coded(values, column.cells.codes).decode()
+        table[name] = DictColumn(values, column.cells.codes).decode()
         if not use.unused:
-            features[name] = Coded(values, columns[name].earliest.codes).decode()
+            features[name] = DictColumn(values, columns[name].earliest.codes).decode()
     in_table = flags(pc.is_in(ids, listed.ids)) if listed else np.zeros(len(ids), bool)
-    return Described(
+    return EntityAttributes(
         Attributes(pa.table(table), pa.table(features), in_table),
         tuple(use.feature for use in uses.values() if not use.unused),
         {name: use.unused for name, use in uses.items() if use.unused},
@@ -61,21 +74,21 @@ def describe(
     )
 
 
-def _aligned(columns: dict[str, Extra], own: pa.Array, ids: pa.Array) -> dict[str, Extra]:
+def _aligned(columns: dict[str, Attribute], own: pa.Array, ids: pa.Array) -> dict[str, Attribute]:
     if not columns or len(own) == len(ids):
         return columns
     rows = pc.index_in(ids, own).fill_null(-1).to_numpy()
 
-    def align(cells: Coded) -> Coded:
-        return Coded(cells.values, np.append(cells.codes, np.int32(-1))[rows])
+    def align(cells: DictColumn) -> DictColumn:
+        return DictColumn(cells.values, np.append(cells.codes, np.int32(-1))[rows])
 
     return {
-        name: Extra(replace(e.latest, cells=align(e.latest.cells)), align(e.earliest))
+        name: Attribute(replace(e.latest, cells=align(e.latest.cells)), align(e.earliest))
         for name, e in columns.items()
     }
 
 
-def _title(columns: dict[str, Extra], config: Config) -> str | None:
+def _title(columns: dict[str, Attribute], config: Config) -> str | None:
     if config.data.title is not None:
         found = names.find(config.data.title, list(columns))
         if config.data.title and not found:
@@ -92,13 +105,13 @@ def _title(columns: dict[str, Extra], config: Config) -> str | None:
     return next((name for name in unnamed if _look_like_titles(cells[name])), None)
 
 
-def _look_like_titles(cells: Coded) -> bool:
+def _look_like_titles(cells: DictColumn) -> bool:
     values = sample(cells.values)
     wordy = share(matches(values, r"\pL\pL") & ~matches(values, r"\||://")) > 0.8
     return wordy and len(cells.values) > 0.7 * cells.counts().sum()
 
 
-def _use(column: Column, role: str, is_title: bool, config: Config) -> Use:
+def _use(column: Column, role: str, is_title: bool, config: Config) -> ColumnUse:
     types = config.features.types
     given: FeatureType | None = types.get(names.find(column.name, list(types)) or "")
     use = infer_use(column, given or ("text" if is_title else None))

@@ -1,235 +1,215 @@
 """The steps from the user's three tables to a dataset."""
 
 from dataclasses import replace
-from difflib import get_close_matches
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from recsys.config import Config
+from recsys.config.reading import DataConfig
 from recsys.data.dataset import Dataset, Events
 from recsys.data.ingest import summary
-from recsys.data.ingest.attributes import Described, describe
+from recsys.data.ingest.attributes import EntityAttributes, collect_attributes
 from recsys.data.ingest.columns import (
+    clean_id_column,
+    encode_ids,
+    encode_user_and_item,
     id_format,
-    read_id_column,
-    take_ids,
-    take_times,
-    take_user_and_item,
+    read_times,
 )
-from recsys.data.ingest.entity_tables import Listing, check_filled, id_column, make_listing
-from recsys.data.ingest.events import Log, arrange, infer_weighting, sift, take_signals
+from recsys.data.ingest.entity_tables import EntityTable, check_filled, id_column, make_entity_table
+from recsys.data.ingest.events import (
+    ParsedLog,
+    filter_events,
+    infer_weighting,
+    read_signals,
+    sort_events,
+)
 from recsys.data.ingest.formats.files import TableInput, load
 from recsys.data.ingest.formats.header import SHAPE, Hints
-from recsys.data.ingest.formats.table import LeftOut
+from recsys.data.ingest.formats.table import LeftOut, RawTable
 from recsys.data.ingest.infer import names
-from recsys.data.ingest.infer.event_columns import take_extras
-from recsys.data.ingest.infer.roles import ROLES, infer_roles
-from recsys.data.ingest.parse.text import Coded, listing, matches, quoted, share
-from recsys.data.ingest.rejections import Sieve
+from recsys.data.ingest.infer.event_columns import log_attributes
+from recsys.data.ingest.infer.roles import ROLES, clock_column, infer_roles
+from recsys.data.ingest.parse.text import DictColumn, matches, share
+from recsys.data.ingest.rejections import RowFilter
 from recsys.errors import InputError
-from recsys.schema import Schema
+from recsys.messages import quoted, suggest_column
+from recsys.schema import IdFormat, Schema, TimeFormat
+
+EntityTables = dict[str, EntityTable]
+"""The item and the user table by role, where they are given."""
 
 
-class Assembly:
-    """One reading. `schema` grows as it learns, and `sieves` also outlive a refusal."""
+def build_dataset(
+    data: TableInput, inputs: dict[str, TableInput], config: Config
+) -> tuple[Dataset, list[LeftOut]]:
+    """The dataset and the rows left out. `inputs` are the item and the user table, by role."""
+    table, log, schema, tables = _parse_log(data, inputs, config.data)
+    row_filter = RowFilter(table)
+    weight = filter_events(log, schema.weighting, row_filter)
+    row_filter.check(schema.max_broken)
+    events, rows = sort_events(log, weight, row_filter)
+    del log, weight  # They are as large as the events.
+    _check_enough(table, events, schema)
+    from_log, unused = log_attributes(table, events, rows, config)
+    items, users = (
+        collect_attributes(role, ids, tables.get(role), from_log[role], config)
+        for role, ids in (("item", events.item_ids), ("user", events.user_ids))
+    )
+    _check_feature_settings(config, schema, items, users)
+    features = {"item_features": items.features, "user_features": users.features}
+    schema = schema.model_copy(update={"title": items.title, **features})
+    events = replace(events, notices=_notices(table, events, schema, tables, config.data))
+    unused |= users.unused | items.unused
+    figures = summary.summarize(table.rows_read, events, schema, unused, tables)
+    dataset = Dataset(
+        events=events,
+        items=items.attributes,
+        users=users.attributes,
+        schema=schema,
+        config=_resolved(config, schema, items, users),
+        summary=figures,
+        fingerprint=summary.fingerprint(figures["digest"], items.attributes, users.attributes),
+    )
+    filters = [row_filter, *(each.row_filter for each in tables.values())]
+    return dataset, [rows for each in filters for rows in each.left_out]
 
-    def __init__(self, events: TableInput, tables: dict[str, TableInput], config: Config) -> None:
-        data = config.data
-        self.config, self.sources = config, tables
-        given = tuple(name for name in (data.user, data.item) if name)
-        self.table = load(events, "events", Hints(data, given, data.header))
-        if not self.table.rows_read:
-            what = "has a header but no rows" if self.table.columns else "is empty"
-            raise InputError(f"{self.table.name} {what}. {SHAPE}")
-        self.sieves = [Sieve(self.table)]
-        self.listings: dict[str, Listing] = {}
-        self.schema = Schema(
-            columns={},
-            header=tuple(self.table.columns),
-            encoding=data.encoding,
-            decimal=data.decimal,
-            max_broken=data.max_broken,
+
+def _parse_log(
+    data: TableInput, inputs: dict[str, TableInput], config: DataConfig
+) -> tuple[RawTable, ParsedLog, Schema, EntityTables]:
+    """Infer how the log is written and parse it. The table keeps the columns without a role."""
+    given = tuple(name for name in (config.user, config.item) if name)
+    table = load(data, "events", Hints(config, given, config.header))
+    if not table.rows_read:
+        what = "has a header but no rows" if table.columns else "is empty"
+        raise InputError(f"{table.name} {what}. {SHAPE}")
+    RowFilter(table).check(config.max_broken)
+    header, roles = tuple(table.columns), infer_roles(table, config)
+    times = read_times(table, roles, None, config.date_order)
+    signals = read_signals(table, roles, config.decimal)
+    weighting = infer_weighting(table, roles, signals, config)
+    table = table.without(*map(roles.get, ("time", "event", "value")), clock_column(table, roles))
+    ids = encode_user_and_item(table, roles)
+    table = table.without(*roles.values())
+    forms: dict[str, IdFormat] = {}
+    tables: EntityTables = {}
+    for role in ("user", "item"):
+        if role in inputs:
+            forms[role], tables[role] = _entity_table(inputs[role], role, roles, ids[role], config)
+        else:
+            forms[role] = id_format([ids[role]], config.missing_ids)
+        ids[role] = clean_id_column(table, roles[role], ids[role], forms[role])
+    schema = Schema(
+        columns=roles,
+        header=header,
+        user_ids=forms["user"],
+        item_ids=forms["item"],
+        time_format=times.format if times else TimeFormat(),
+        weighting=weighting,
+        encoding=config.encoding,
+        decimal=config.decimal,
+        max_broken=config.max_broken,
+    )
+    log = ParsedLog(ids["user"], ids["item"], times.values if times else None, signals)
+    return table, log, schema, tables
+
+
+def _entity_table(
+    data: TableInput, role: str, roles: dict[str, str], ids: DictColumn, config: DataConfig
+) -> tuple[IdFormat, EntityTable]:
+    """The role's table, and the format that its ids share with the `ids` of the events."""
+    hints = Hints(config.model_copy(update={"separator": None}), (roles[role],), roles=(role,))
+    table = load(data, f"{role}s", hints)
+    check_filled(table, role)
+    column = id_column(table, role, [roles[role]], ids.values)
+    listed = encode_ids(table, column)
+    form = id_format([ids, listed], config.missing_ids)
+    form = form.model_copy(update={"table_column": column, "table_header": tuple(table.columns)})
+    listed = clean_id_column(table, column, listed, form)
+    return form, make_entity_table(table, listed, column, role, config)
+
+
+def _check_enough(table: RawTable, events: Events, schema: Schema) -> None:
+    roles = ", ".join(f"{role}: {quoted(name)}" for role, name in schema.columns.items())
+    if len(events.item_ids) < 2:
+        reasons = ", ".join(f"{count:,} ({why})" for why, count in events.rejected.items())
+        raise InputError(
+            f"{table.name} has too little data: {len(events):,} usable events on "
+            f"{len(events.item_ids)} items, and at least 2 items are needed. "
+            + (f"Rows left out: {reasons}. " if reasons else "")
+            + f"Check the roles ({roles}), or export more events."
         )
-
-    def left_out(self) -> list[LeftOut]:
-        return [rows for sieve in self.sieves for rows in sieve.left_out]
-
-    def dataset(self) -> Dataset:
-        self.sieves[0].check(self.schema.max_broken)
-        self._learn(columns=infer_roles(self.table, self.config.data))
-        events, rows = self._events()
-        self._check_enough(events)
-        extras, unused = take_extras(self.table, events, rows, self.config)
-        items, users = (
-            describe(role, ids, self.listings.get(role), extras[role], self.config)
-            for role, ids in (("item", events.item_ids), ("user", events.user_ids))
-        )
-        self._check_settings([items, users])
-        self._learn(title=items.title, item_features=items.features, user_features=users.features)
-        events = replace(events, notices=self._notices(events))
-        figures = self._summary(events, items, users, unused)
-        return Dataset(
-            events=events,
-            items=items.attributes,
-            users=users.attributes,
-            schema=self.schema,
-            config=self._resolved(items, users),
-            summary=figures,
-            fingerprint=summary.fingerprint(figures["digest"], items.attributes, users.attributes),
-        )
-
-    def _learn(self, **fields: Any) -> None:
-        self.schema = self.schema.model_copy(update=fields)
-
-    def _events(self) -> tuple[Events, NDArray[np.uint32]]:
-        table, roles, data = self.table, self.schema.columns, self.config.data
-        times = None
-        if "time" in roles:
-            read = take_times(table, roles, None, data.date_order)
-            times = read.values
-            self._learn(time_format=read.format)
-        signals = take_signals(table, roles, data.decimal)
-        self._learn(weighting=infer_weighting(table, roles, signals, data))
-        written = take_user_and_item(table, roles)
-        users, items = (self._ids(role, written.pop(role)) for role in ("user", "item"))
-        log = Log(users, items, times, signals)
-        weight = sift(log, self.schema.weighting, self.sieves[0])
-        self.sieves[0].check(data.max_broken)
-        return arrange(log, weight, self.sieves[0])
-
-    def _ids(self, role: str, ids: Coded) -> Coded:
-        """The events' ids in this role. Reads the role's table too, as both share one format."""
-        name, data = self.schema.columns[role], self.config.data
-        if role not in self.sources:
-            form = id_format([ids], data.missing_ids)
-            self._learn(**{f"{role}_ids": form})
-            return read_id_column(self.table, name, ids, form)
-        hints = Hints(data.model_copy(update={"separator": None}), (name,), roles=(role,))
-        table = load(self.sources[role], f"{role}s", hints)
-        check_filled(table, role)
-        header, column = tuple(table.columns), id_column(table, role, [name], ids.values)
-        listed = take_ids(table, column)
-        form = id_format([ids, listed], data.missing_ids)
-        form = form.model_copy(update={"table_column": column, "table_header": header})
-        self._learn(**{f"{role}_ids": form})
-        self.listings[role] = make_listing(table, listed, column, role, self.schema)
-        self.sieves.append(self.listings[role].sieve)
-        return read_id_column(self.table, name, ids, form)
-
-    def _check_enough(self, events: Events) -> None:
-        name = self.table.name
-        if len(events.item_ids) < 2:
-            reasons = ", ".join(f"{count:,} ({why})" for why, count in events.rejected.items())
+    if len(events) == len(events.user_ids) >= 5:
+        in_one_cell = matches(events.item_ids, r"^\S*\d\S*?([ ,;|] ?[^\s,;|]*\d[^\s,;|]*)+$")
+        in_many = not table.headed and not schema.timed and len(schema.header) > 3
+        if in_many or share(in_one_cell) > 0.6:
             raise InputError(
-                f"{name} has too little data: {len(events):,} usable events on "
-                f"{len(events.item_ids)} items, and at least 2 items are needed. "
-                + (f"Rows left out: {reasons}. " if reasons else "")
-                + f"Check the roles ({_roles_text(self.schema)}), or export more events."
+                f"{table.name} seems to have one line per user, with all items. {SHAPE}"
             )
-        if len(events) == len(events.user_ids) >= 5 and self._holds_histories(events):
-            raise InputError(f"{name} seems to have one line per user, with all items. {SHAPE}")
-        if not (events.weight > 0).any():
-            raise InputError(
-                f"{name}: no event counts as a success, so there is nothing to learn "
-                f"({_roles_text(self.schema)}). Set data.event_weights or data.rating_scale, "
-                'or data.value="" to ignore the values.'
-            )
-
-    def _holds_histories(self, events: Events) -> bool:
-        """Whether each user's only row lists several items, in one cell or in many."""
-        if share(matches(events.item_ids, r"^\S*\d\S*?([ ,;|] ?[^\s,;|]*\d[^\s,;|]*)+$")) > 0.6:
-            return True
-        return not self.table.headed and not self.schema.timed and len(self.schema.header) > 3
-
-    def _check_settings(self, described: list[Described]) -> None:
-        known = [name for d in described for name in d.attributes.table.column_names[1:]]
-        features = self.config.features
-        for setting, given, columns in (
-            ("features.types", features.types, known),
-            ("features.ignore", features.ignore, [*known, *self.schema.header]),
-        ):
-            for name in given:
-                if not names.find(name, columns):
-                    near = get_close_matches(name, columns, 1)
-                    raise InputError(
-                        f"{setting} names {quoted(name)}, which no item or user has. "
-                        + (
-                            f"Did you mean {quoted(near[0])}?"
-                            if near
-                            else f"Their columns are: {listing(known) or 'none'}."
-                        )
-                    )
-
-    def _notices(self, events: Events) -> tuple[str, ...]:
-        notices = [notice for sieve in self.sieves for notice in sieve.table.notices]
-        if not self.schema.timed and self.config.data.time is None:
-            notices.append(
-                "No time column was found, so each user's rows are taken to be in the order of "
-                "events. If there is one, set data.time."
-            )
-        if self.schema.time_format.counter:
-            notices.append(
-                f"The numbers in {quoted(self.schema.columns['time'])} are no dates. They give "
-                "the order of events, and are taken as seconds."
-            )
-        for role, listed in self.listings.items():
-            active = events.item_ids if role == "item" else events.user_ids
-            notices += summary.coverage_notices(role, active, listed)
-        return tuple(dict.fromkeys([*notices, *summary.event_notices(events)]))
-
-    def _summary(
-        self, events: Events, items: Described, users: Described, unused: list[str]
-    ) -> dict[str, Any]:
-        weighting = self.schema.weighting
-        return {
-            "rows_read": self.table.rows_read,
-            **summary.event_figures(events),
-            "columns": self.schema.columns,
-            "title": items.title,
-            "event_weights": weighting.events,
-            "value_kind": weighting.value_kind,
-            "rating_scale": weighting.rating_scale and list(weighting.rating_scale),
-            "item_features": {feature.name: feature.type for feature in items.features},
-            "user_features": {feature.name: feature.type for feature in users.features},
-            "unused_columns": dict.fromkeys(unused, "describes neither the item nor the user")
-            | users.unused
-            | items.unused,
-            "tables": {
-                f"{role}s": {
-                    "rows_read": listed.sieve.table.rows_read,
-                    "kept": len(listed.ids),
-                    "rejected": listed.sieve.counts(),
-                }
-                for role, listed in self.listings.items()
-            },
-            "notices": list(events.notices),
-        }
-
-    def _resolved(self, items: Described, users: Described) -> Config:
-        schema, types = self.schema, {}
-        for own, other in ((items, users), (users, items)):
-            # One name in both tables can have only one entry, so it keeps none unless both agree.
-            theirs = other.attributes.table.column_names
-            for feature in own.features:
-                if feature in other.features or not names.find(feature.name, theirs):
-                    types[feature.name] = feature.type
-        data = {role: schema.columns.get(role, "") for role in ROLES} | {
-            "title": schema.title or "",
-            "event_weights": schema.weighting.events,
-            "value_kind": schema.weighting.value_kind,
-            "rating_scale": schema.weighting.rating_scale,
-            "date_order": schema.time_format.date_order or self.config.data.date_order,
-        }
-        features = {"types": self.config.features.types | types}
-        return self.config.model_copy(
-            update={
-                "data": self.config.data.model_copy(update=data),
-                "features": self.config.features.model_copy(update=features),
-            }
+    if not (events.weight > 0).any():
+        raise InputError(
+            f"{table.name}: no event counts as positive feedback, so there is nothing to learn "
+            f"({roles}). Set data.event_weights or data.rating_scale, "
+            'or data.value="" to ignore the values.'
         )
 
 
-def _roles_text(schema: Schema) -> str:
-    return ", ".join(f"{role}: {quoted(name)}" for role, name in schema.columns.items())
+def _check_feature_settings(config: Config, schema: Schema, *entities: EntityAttributes) -> None:
+    known = [name for each in entities for name in each.attributes.table.column_names[1:]]
+    for setting, given, columns in (
+        ("features.types", config.features.types, known),
+        ("features.ignore", config.features.ignore, [*known, *schema.header]),
+    ):
+        for name in given:
+            if not names.find(name, columns):
+                raise InputError(
+                    f"{setting} names {quoted(name)}, which no item or user has. "
+                    + suggest_column(name, columns)
+                )
+
+
+def _notices(
+    table: RawTable, events: Events, schema: Schema, tables: EntityTables, config: DataConfig
+) -> tuple[str, ...]:
+    notices = list(table.notices)
+    notices += [notice for each in tables.values() for notice in each.row_filter.table.notices]
+    if not schema.timed and config.time is None:
+        notices.append(
+            "No time column was found, so each user's rows are taken to be in the order of "
+            "events. If there is one, set data.time."
+        )
+    if schema.time_format.counter:
+        notices.append(
+            f"The numbers in {quoted(schema.columns['time'])} are no dates. They give "
+            "the order of events, and are taken as seconds."
+        )
+    for role, listed in tables.items():
+        active = events.item_ids if role == "item" else events.user_ids
+        notices += summary.coverage_notices(role, active, listed)
+    return tuple(dict.fromkeys([*notices, *summary.event_notices(events)]))
+
+
+def _resolved(
+    config: Config, schema: Schema, items: EntityAttributes, users: EntityAttributes
+) -> Config:
+    """The settings with all that was inferred, so that they repeat this read."""
+    types = dict(config.features.types)
+    for own, other in ((items, users), (users, items)):
+        # One name in both tables can have only one entry, so it keeps none unless both agree.
+        theirs = other.attributes.table.column_names
+        for feature in own.features:
+            if feature in other.features or not names.find(feature.name, theirs):
+                types[feature.name] = feature.type
+    data: dict[str, Any] = {role: schema.columns.get(role, "") for role in ROLES} | {
+        "title": schema.title or "",
+        "event_weights": schema.weighting.events,
+        "value_kind": schema.weighting.value_kind,
+        "rating_scale": schema.weighting.rating_scale,
+        "date_order": schema.time_format.date_order or config.data.date_order,
+    }
+    return config.model_copy(
+        update={
+            "data": config.data.model_copy(update=data),
+            "features": config.features.model_copy(update={"types": types}),
+        }
+    )

@@ -11,15 +11,16 @@ from recsys.data.ingest.infer.roles import Roles, clock_column
 from recsys.data.ingest.parse.ids import are_verbatim, clean_ids, id_notices, missing_markers
 from recsys.data.ingest.parse.lists import are_bracketed
 from recsys.data.ingest.parse.numbers import Numbers, parse_numbers
-from recsys.data.ingest.parse.text import Coded, as_text, encode, quoted, sample, trimmed
+from recsys.data.ingest.parse.text import DictColumn, as_text, encode, sample, trimmed
 from recsys.data.ingest.parse.times import OpenDateOrder, Times, is_date, parse_times
 from recsys.errors import InputError
+from recsys.messages import quoted
 from recsys.schema import DateOrder, DecimalMark, IdFormat, TimeFormat
 
 
-def take_ids(table: RawTable, name: str) -> Coded:
-    """Remove a column from the table, to free its memory, and code it as it is written."""
-    column = table.columns.pop(name)
+def encode_ids(table: RawTable, name: str) -> DictColumn:
+    """A column of ids as they are written."""
+    column = table.columns[name]
     if pa.types.is_floating(column.type):
         exact = 2**53 if column.type == pa.float64() else 2**24
         if (pc.max(pc.abs(column)).as_py() or 0) > exact:
@@ -35,10 +36,10 @@ def take_ids(table: RawTable, name: str) -> Coded:
     return ids
 
 
-def take_user_and_item(table: RawTable, roles: Roles) -> dict[str, Coded]:
+def encode_user_and_item(table: RawTable, roles: Roles) -> dict[str, DictColumn]:
     """Both at once: coding ids is the slowest step of a large log, and Arrow frees the GIL."""
     with ThreadPoolExecutor(2) as pool:
-        jobs = {role: pool.submit(take_ids, table, roles[role]) for role in ("user", "item")}
+        jobs = {role: pool.submit(encode_ids, table, roles[role]) for role in ("user", "item")}
     return {role: job.result() for role, job in jobs.items()}
 
 
@@ -46,29 +47,31 @@ def _are_guids(values: pa.Array) -> bool:
     return pc.all(pc.match_substring_regex(values, r"^\{[-\w]+\}$")).as_py()
 
 
-def id_format(columns: list[Coded], missing: tuple[str, ...] | None) -> IdFormat:
-    """One rule for the ids of the events and of the table, so that they stay comparable."""
+def id_format(columns: list[DictColumn], missing: tuple[str, ...] | None) -> IdFormat:
+    """One format for the ids of the events and of the table, so that they stay comparable."""
     if missing is None:
         listed = {word for ids in columns[1:] for word in missing_markers(ids)}
         missing = tuple(word for word in missing_markers(columns[0]) if word not in listed)
     return IdFormat(verbatim=are_verbatim(*(ids.values for ids in columns)), missing=missing)
 
 
-def read_id_column(table: RawTable, name: str, ids: Coded, form: IdFormat) -> Coded:
+def clean_id_column(table: RawTable, name: str, ids: DictColumn, form: IdFormat) -> DictColumn:
     ids = clean_ids(ids, verbatim=form.verbatim, missing=form.missing)
     table.notices += id_notices(ids.values, name)
     return ids
 
 
-def take_times(
+def read_times(
     table: RawTable, roles: Roles, known: TimeFormat | None, forced: DateOrder | None
-) -> Times:
+) -> Times | None:
+    if "time" not in roles:
+        return None
     clock = clock_column(table, roles)
-    column = table.columns.pop(roles["time"])
+    column = table.columns[roles["time"]]
     if clock:
         table.notices.append(f"The time of day is read from {quoted(clock)}.")
         dates = pc.replace_substring_regex(as_text(column), r"[ T]00:00[0:.]*$", "")
-        clocks = trimmed(as_text(table.columns.pop(clock))).fill_null("")
+        clocks = trimmed(as_text(table.columns[clock])).fill_null("")
         column = pc.binary_join_element_wise(dates, clocks, " ")
     _check_dates(table, roles["time"], column)
     try:

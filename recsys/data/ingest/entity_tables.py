@@ -7,34 +7,26 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recsys.config.reading import DataConfig
 from recsys.data.ingest import rejections as why
-from recsys.data.ingest.columns import NumberReader, read_id_column
+from recsys.data.ingest.columns import NumberReader
 from recsys.data.ingest.formats.table import RawTable
 from recsys.data.ingest.infer import names
 from recsys.data.ingest.infer.feature_types import Column
 from recsys.data.ingest.long_form import fold
-from recsys.data.ingest.parse.text import (
-    Coded,
-    encode,
-    flags,
-    listing,
-    matches,
-    quoted,
-    sample,
-    share,
-)
-from recsys.data.ingest.rejections import Sieve
+from recsys.data.ingest.parse.text import DictColumn, encode, flags, matches, sample, share
+from recsys.data.ingest.rejections import RowFilter
 from recsys.errors import InputError
-from recsys.schema import IdFormat, Schema
+from recsys.messages import listing, quoted
 
 
 @dataclass(frozen=True)
-class Listing:
+class EntityTable:
     """A table's rows, sorted by id."""
 
     ids: pa.Array
     columns: dict[str, Column]
-    sieve: Sieve
+    row_filter: RowFilter
 
 
 def id_column(table: RawTable, role: str, expected: list[str], known: pa.Array | None) -> str:
@@ -70,51 +62,53 @@ def check_filled(table: RawTable, role: str) -> None:
         raise InputError(f"{table.name} has no rows. Give a table with one row for each {role}.")
 
 
-def make_listing(table: RawTable, ids: Coded, name: str, role: str, schema: Schema) -> Listing:
-    """`ids` is the column `name`, already taken from the table."""
-    ids = read_id_column(table, name, ids, ids_of(schema, role)).sorted()
-    sieve = Sieve(table)
-    sieve.drop(ids.codes < 0, why.NO_ITEM if role == "item" else why.NO_USER)
-    sieve.check(schema.max_broken)
+def make_entity_table(
+    table: RawTable, ids: DictColumn, name: str, role: str, config: DataConfig
+) -> EntityTable:
+    """`ids` is the column `name`, cleaned."""
+    table, ids = table.without(name), ids.sorted()
+    row_filter = RowFilter(table)
+    row_filter.drop(ids.codes < 0, why.NO_ITEM if role == "item" else why.NO_USER)
+    row_filter.check(config.max_broken)
     if not len(ids.values):
         raise InputError(f"{table.name}, column {quoted(name)} holds no ids. Fill it in.")
     if _ends_in_total(table, ids):
-        sieve.drop(np.arange(len(table)) == len(table) - 1, why.TOTAL)
-        ids = Coded(ids.values, np.append(ids.codes[:-1], np.int32(-1))).sorted()
+        row_filter.drop(np.arange(len(table)) == len(table) - 1, why.TOTAL)
+        ids = DictColumn(ids.values, np.append(ids.codes[:-1], np.int32(-1))).sorted()
     cells = _coded_columns(table)
-    cells = fold(ids, cells) or _last_rows(ids, cells, sieve)
-    if counts := sieve.counts():
+    cells = fold(ids, cells) or _last_rows(ids, cells, row_filter)
+    if counts := row_filter.counts():
         reasons = ", ".join(f"{count:,} ({reason})" for reason, count in counts.items())
         table.notices.append(f"{table.name}: rows left out: {reasons}.")
-    numbers = NumberReader(table, schema.decimal)
+    numbers = NumberReader(table, config.decimal)
     labels = names.distinct_names([f"{role}_id", *cells])[1:]
     pairs = zip(labels, cells.values(), strict=True)
-    return Listing(ids.values, {n: Column(n, column, numbers) for n, column in pairs}, sieve)
+    return EntityTable(
+        ids.values, {n: Column(n, column, numbers) for n, column in pairs}, row_filter
+    )
 
 
-def _coded_columns(table: RawTable) -> dict[str, Coded]:
+def _coded_columns(table: RawTable) -> dict[str, DictColumn]:
     """All but the empty column without a name that a separator at each line's end leaves."""
     columns = {name: encode(column) for name, column in table.columns.items()}
     return {n: c for n, c in columns.items() if len(c.values) or not names.is_unnamed(n)}
 
 
-def _last_rows(ids: Coded, columns: dict[str, Coded], sieve: Sieve) -> dict[str, Coded]:
+def _last_rows(
+    ids: DictColumn, columns: dict[str, DictColumn], row_filter: RowFilter
+) -> dict[str, DictColumn]:
     rows = np.full(len(ids.values), -1)
-    np.maximum.at(rows, ids.codes[sieve.kept], np.flatnonzero(sieve.kept))
+    np.maximum.at(rows, ids.codes[row_filter.kept], np.flatnonzero(row_filter.kept))
     earlier = np.ones(len(ids.codes), bool)
     earlier[rows] = False
-    sieve.drop(earlier, why.REPEATED_ID)
+    row_filter.drop(earlier, why.REPEATED_ID)
     return {name: cells.take(rows).sorted() for name, cells in columns.items()}
 
 
-def _ends_in_total(table: RawTable, ids: Coded) -> bool:
+def _ends_in_total(table: RawTable, ids: DictColumn) -> bool:
     """A spreadsheet's row of sums, below ids that all have digits."""
     if len(ids.values) < 3 or not table.columns or ids.codes[-1] < 0:
         return False
     last = ids.values[int(ids.codes[-1])].as_py()
     is_total = re.fullmatch(r"(?i)((grand )?totals?|sum|summe|gesamt):?", last) is not None
     return is_total and (~matches(ids.values, r"\d")).sum() == 1
-
-
-def ids_of(schema: Schema, role: str) -> IdFormat:
-    return schema.item_ids if role == "item" else schema.user_ids

@@ -11,17 +11,19 @@ from numpy.typing import NDArray
 
 from recsys.config.reading import DataConfig
 from recsys.data.dataset import Events
+from recsys.data.histories import NO_TIME
 from recsys.data.ingest import rejections as why
 from recsys.data.ingest.columns import NumberReader
 from recsys.data.ingest.formats.table import RawTable
 from recsys.data.ingest.infer import event_weights as weights
 from recsys.data.ingest.infer.roles import Roles
 from recsys.data.ingest.parse.numbers import as_digits
-from recsys.data.ingest.parse.text import Coded, encode, listing, quoted
-from recsys.data.ingest.parse.times import NO_TIME, Micros
-from recsys.data.ingest.rejections import Sieve
+from recsys.data.ingest.parse.text import DictColumn, encode
+from recsys.data.ingest.parse.times import Micros
+from recsys.data.ingest.rejections import RowFilter
 from recsys.data.ingest.sql import query
 from recsys.errors import InputError
+from recsys.messages import listing, quoted
 from recsys.schema import DecimalMark, Weighting
 
 MAX_EVENT_NAMES = 1000
@@ -31,25 +33,25 @@ MAX_EVENT_NAMES = 1000
 class Signals:
     """The event names and values of all rows of a log."""
 
-    names: Coded
+    names: DictColumn
     values: weights.Values | None
     unreadable: NDArray[np.bool_] | None
 
 
 @dataclass(frozen=True)
-class Log:
-    """All rows of a log, understood but not yet sifted."""
+class ParsedLog:
+    """All rows of a log, understood but not yet filtered."""
 
-    users: Coded
-    items: Coded
+    users: DictColumn
+    items: DictColumn
     times: Micros | None
     signals: Signals
 
 
-def take_signals(table: RawTable, roles: Roles, decimal: DecimalMark | None) -> Signals:
-    names = Coded(pa.array([], pa.string()), np.full(len(table), -1, np.int32))
+def read_signals(table: RawTable, roles: Roles, decimal: DecimalMark | None) -> Signals:
+    names = DictColumn(pa.array([], pa.string()), np.full(len(table), -1, np.int32))
     if "event" in roles:
-        names = encode(table.columns.pop(roles["event"]))
+        names = encode(table.columns[roles["event"]])
         if len(names.values) > MAX_EVENT_NAMES:
             raise InputError(
                 f"{table.name}, column {quoted(roles['event'])} has more than "
@@ -62,7 +64,7 @@ def take_signals(table: RawTable, roles: Roles, decimal: DecimalMark | None) -> 
     # Only the sign of a quantity counts, so there is no need to ask what 1,234 means.
     signed = weights.kind_by_name(roles["value"]) == "quantity"
     reader = NumberReader(table, "." if signed else decimal)
-    cells = encode(table.columns.pop(roles["value"]))
+    cells = encode(table.columns[roles["value"]])
     numbers = reader.read(roles["value"], as_digits(cells.values))
     unreadable = numbers.unreadable | np.isinf(numbers.values)
     values = np.where(unreadable, np.nan, numbers.values)
@@ -111,31 +113,33 @@ def _given_values(weighting: Weighting, signals: Signals, values: weights.Values
     return weights.given_values(weighting, values, signals.names)
 
 
-def sift(log: Log, weighting: Weighting, sieve: Sieve) -> NDArray[np.float32]:
+def filter_events(
+    log: ParsedLog, weighting: Weighting, row_filter: RowFilter
+) -> NDArray[np.float32]:
     """Leave out the rows that are no events, and give the weight of every row."""
     signals = log.signals
-    sieve.drop(log.users.codes < 0, why.NO_USER)
-    sieve.drop(log.items.codes < 0, why.NO_ITEM)
+    row_filter.drop(log.users.codes < 0, why.NO_USER)
+    row_filter.drop(log.items.codes < 0, why.NO_ITEM)
     if log.times is not None:
-        sieve.drop(log.times == NO_TIME, why.BAD_TIME)
+        row_filter.drop(log.times == NO_TIME, why.BAD_TIME)
     known = [weights.name_weight(weighting, key) for key in signals.names.values.to_pylist()]
     by_name = signals.names.spread(np.array(known, np.float32), 1)
     if signals.values is None or signals.unreadable is None:
         return by_name
     values = _given_values(weighting, signals, signals.values)
-    sieve.drop(signals.unreadable, why.BAD_VALUE)
-    sieve.drop(weights.off_scale(weighting, values), why.OFF_SCALE)
+    row_filter.drop(signals.unreadable, why.BAD_VALUE)
+    row_filter.drop(weights.off_scale(weighting, values), why.OFF_SCALE)
     if weighting.value_kind == "quantity":
-        sieve.drop(values < 0, why.NEGATIVE)
-        sieve.drop(values == 0, why.ZERO)
+        row_filter.drop(values < 0, why.NEGATIVE)
+        row_filter.drop(values == 0, why.ZERO)
     return weights.weigh(weighting, by_name, values)
 
 
-def arrange(
-    log: Log, weight: NDArray[np.float32], sieve: Sieve
+def sort_events(
+    log: ParsedLog, weight: NDArray[np.float32], row_filter: RowFilter
 ) -> tuple[Events, NDArray[np.uint32]]:
     """The kept events in their order, less duplicates, and the row that each came from."""
-    rows = np.flatnonzero(sieve.kept).astype(np.uint32)
+    rows = np.flatnonzero(row_filter.kept).astype(np.uint32)
     with ThreadPoolExecutor(2) as pool:
         users, items = pool.map(lambda ids: ids.take(rows).sorted(), (log.users, log.items))
     keys: dict[str, np.ndarray] = {"who": users.codes}
@@ -149,9 +153,9 @@ def arrange(
     order = query(sql, **keys, position=np.arange(len(rows), dtype=np.uint32))[0].to_numpy()
     if log.times is not None:
         again = _repeats(order, list(keys.values()))
-        doubled = np.zeros(len(sieve.kept), bool)
+        doubled = np.zeros(len(row_filter.kept), bool)
         doubled[rows[order[again]]] = True
-        sieve.drop(doubled, why.DUPLICATE)
+        row_filter.drop(doubled, why.DUPLICATE)
         order = order[~again]
     rows = rows[order]
     events = Events(
@@ -161,8 +165,8 @@ def arrange(
         item=items.codes[order],
         time=None if log.times is None else log.times[rows],
         weight=weight[rows],
-        rejected=sieve.counts(),
-        notices=tuple(dict.fromkeys(sieve.table.notices)),
+        rejected=row_filter.counts(),
+        notices=tuple(dict.fromkeys(row_filter.table.notices)),
     )
     return events, rows
 

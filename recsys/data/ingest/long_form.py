@@ -7,16 +7,19 @@ import pyarrow.compute as pc
 from recsys.data.ingest.formats.limits import COLUMNS
 from recsys.data.ingest.infer import names
 from recsys.data.ingest.parse.numbers import parse_numbers
-from recsys.data.ingest.parse.text import LIST_MARK, Coded, encode, share
+from recsys.data.ingest.parse.text import DictColumn, encode, share
+from recsys.data.requests import LIST_SEPARATOR
 
 
-def fold(ids: Coded, columns: dict[str, Coded]) -> dict[str, Coded] | None:
+def fold(ids: DictColumn, columns: dict[str, DictColumn]) -> dict[str, DictColumn] | None:
     """Columns with a cell for each of `ids.values`, or None if the table is not in long form."""
     keys = {names.key(name): cells for name, cells in columns.items()}
     if set(keys) == {"feature", "value"} and len(keys["feature"].values) <= COLUMNS:
         kinds, cells = keys["feature"], keys["value"]
         return {
-            name: _gather(ids, Coded(cells.values, np.where(kinds.codes == code, cells.codes, -1)))
+            name: _gather(
+                ids, DictColumn(cells.values, np.where(kinds.codes == code, cells.codes, -1))
+            )
             for code, name in enumerate(names.distinct_names(kinds.values.to_pylist()))
         }
     if len(columns) != 1 or (ids.codes >= 0).sum() < 1.2 * len(ids.values):
@@ -29,7 +32,7 @@ def fold(ids: Coded, columns: dict[str, Coded]) -> dict[str, Coded] | None:
     return {name: _gather(ids, cells)}
 
 
-def _gather(ids: Coded, cells: Coded) -> Coded:
+def _gather(ids: DictColumn, cells: DictColumn) -> DictColumn:
     """Each id's distinct cells: as lists, unless no id has more than one."""
     rows, cells = (ids.codes >= 0) & (cells.codes >= 0), cells.sorted()
     size = max(len(cells.values), 1)
@@ -39,7 +42,7 @@ def _gather(ids: Coded, cells: Coded) -> Coded:
     lists = pa.ListArray.from_arrays(
         offsets, cells.values.take(pairs % size), mask=pa.array(lengths == 0)
     )
-    text = pc.binary_join(lists, LIST_MARK)
+    text = pc.binary_join(lists, LIST_SEPARATOR)
     if lengths.max(initial=0) > 1:
-        text = pc.binary_join_element_wise("", text, LIST_MARK)
+        text = pc.binary_join_element_wise("", text, LIST_SEPARATOR)
     return encode(text)

@@ -10,32 +10,24 @@ import pyarrow.compute as pc
 from recsys.config import Config
 from recsys.config.reading import DataConfig
 from recsys.data.dataset import Dataset, Events
-from recsys.data.ingest.builder import Assembly
-from recsys.data.ingest.columns import read_id_column, take_ids, take_times
-from recsys.data.ingest.entity_tables import check_filled, id_column, ids_of, make_listing
-from recsys.data.ingest.events import Log, arrange, sift, take_signals
+from recsys.data.ingest.builder import build_dataset
+from recsys.data.ingest.columns import clean_id_column, encode_ids, read_times
+from recsys.data.ingest.entity_tables import check_filled, id_column, make_entity_table
+from recsys.data.ingest.events import ParsedLog, filter_events, read_signals, sort_events
 from recsys.data.ingest.formats.arrow import cell_text
 from recsys.data.ingest.formats.files import TableInput, load
 from recsys.data.ingest.formats.header import Hints
+from recsys.data.ingest.formats.table import RawTable
 from recsys.data.ingest.infer import event_weights as weights
 from recsys.data.ingest.infer import names
 from recsys.data.ingest.infer.feature_types import convert, convert_unused, infer_use
 from recsys.data.ingest.infer.roles import adopt_header, later_roles
 from recsys.data.ingest.parse.ids import clean_ids
-from recsys.data.ingest.parse.text import Coded, encode
-from recsys.data.ingest.rejections import Sieve, write_rejected
+from recsys.data.ingest.parse.text import DictColumn, encode
+from recsys.data.ingest.rejections import RowFilter, write_rejected
 from recsys.schema import Schema
 
-__all__ = [
-    "TableInput",
-    "event_is_kept",
-    "event_weight",
-    "normalize_ids",
-    "read_dataset",
-    "read_events",
-    "read_ids",
-    "read_items",
-]
+__all__ = ["TableInput"]
 
 
 def read_dataset(
@@ -47,42 +39,38 @@ def read_dataset(
 ) -> Dataset:
     """Read and clean everything that training needs. `rejected` gets the rows left out."""
     tables = {role: s for role, s in (("item", items), ("user", users)) if s is not None}
-    assembly = Assembly(events, tables, config or Config())
-    dataset = assembly.dataset()
+    dataset, left_out = build_dataset(events, tables, config or Config())
     if rejected is not None:
-        write_rejected(rejected, assembly.left_out())
-    del assembly  # Its arrays are as large as the dataset.
+        write_rejected(rejected, left_out)
     pa.default_memory_pool().release_unused()
     return dataset
 
 
-def read_events(source: TableInput, schema: Schema) -> Events:
+def read_events(data: TableInput, schema: Schema) -> Events:
     """Later events. There may be none, and they may lack the time, event or value column."""
-    table = load(source, "events", _hints(schema, ("user", "item")))
+    table = load(data, "events", _hints(schema, ("user", "item")))
     if not table.rows_read:
         return _no_events(schema)
-    sieve = Sieve(table)
-    sieve.check(schema.max_broken)
+    row_filter = RowFilter(table)
+    row_filter.check(schema.max_broken)
     roles = later_roles(table, schema)
-    times = take_times(table, roles, schema.time_format, None).values if "time" in roles else None
-    signals = take_signals(table, roles, schema.decimal)
-    users, items = (
-        read_id_column(table, roles[role], take_ids(table, roles[role]), ids_of(schema, role))
-        for role in ("user", "item")
-    )
-    log = Log(users, items, times, signals)
-    weight = sift(log, schema.weighting, sieve)
-    sieve.check(schema.max_broken)
-    return arrange(log, weight, sieve)[0]
+    times = read_times(table, roles, schema.time_format, None)
+    signals = read_signals(table, roles, schema.decimal)
+    users, items = (_ids(table, roles[role], schema, role) for role in ("user", "item"))
+    log = ParsedLog(users, items, times.values if times else None, signals)
+    weight = filter_events(log, schema.weighting, row_filter)
+    row_filter.check(schema.max_broken)
+    return sort_events(log, weight, row_filter)[0]
 
 
-def read_items(source: TableInput, schema: Schema, notices: list[str] | None = None) -> pa.Table:
+def read_items(data: TableInput, schema: Schema, notices: list[str] | None = None) -> pa.Table:
     """Today's catalogue, like `Attributes.table`. What the user should know joins `notices`."""
-    table = load(source, "items", _hints(schema, ("item",)))
+    hints = _hints(schema, ("item",))
+    table = load(data, "items", hints)
     check_filled(table, "item")
     adopt_header(table, schema.item_ids.table_header)
     name = id_column(table, "item", _id_names(schema, "item"), None)
-    listed = make_listing(table, take_ids(table, name), name, "item", schema)
+    listed = make_entity_table(table, _ids(table, name, schema, "item"), name, "item", hints.config)
     features = {feature.name: feature for feature in schema.item_features}
     trained = [*features, *filter(None, [schema.title]), *schema.item_ids.table_header]
     columns = {"item_id": listed.ids}
@@ -93,27 +81,26 @@ def read_items(source: TableInput, schema: Schema, notices: list[str] | None = N
             values = convert(column, features[name])
         else:
             values = convert_unused(column, infer_use(column, None))
-        columns[name] = Coded(values, column.cells.codes).decode()
+        columns[name] = DictColumn(values, column.cells.codes).decode()
     if notices is not None:
         notices += table.notices
     return pa.table(columns)
 
 
-def read_ids(source: TableInput, schema: Schema, role: str) -> pa.Array:
+def read_ids(data: TableInput, schema: Schema, role: str) -> pa.Array:
     """The distinct ids of a list or of a table's `user` or `item` column, in their order."""
-    table = load(source, f"{role} ids", _hints(schema, (role,), id_list=True))
+    table = load(data, f"{role} ids", _hints(schema, (role,), id_list=True))
     if not table.rows_read:
         return pa.array([], pa.string())
-    Sieve(table).check(0)
-    adopt_header(table, ids_of(schema, role).table_header)
-    ids = take_ids(table, id_column(table, role, _id_names(schema, role), None))
-    ids = read_id_column(table, role, ids, ids_of(schema, role))
+    RowFilter(table).check(0)
+    adopt_header(table, schema.id_format(role).table_header)
+    ids = _ids(table, id_column(table, role, _id_names(schema, role), None), schema, role)
     return pc.unique(ids.decode().drop_null())
 
 
 def normalize_ids(ids: pa.Array, schema: Schema, role: str) -> pa.Array:
     """Ids from a caller as a file's would be read: trimmed text, null where there is none."""
-    form = ids_of(schema, role)
+    form = schema.id_format(role)
     return clean_ids(encode(ids), verbatim=form.verbatim, missing=form.missing).decode()
 
 
@@ -133,7 +120,7 @@ def _weigh(schema: Schema, event: str | None, value: float | None) -> float | No
     by_name = np.array([weights.name_weight(weighting, key)], np.float32)
     if value is None or "value" not in schema.columns:
         return float(by_name[0])
-    name = Coded(pa.array([key]), np.array([0 if key else -1], np.int32))
+    name = DictColumn(pa.array([key]), np.array([0 if key else -1], np.int32))
     values = weights.given_values(weighting, np.array([value], float), name)
     cancelled = weighting.value_kind == "quantity" and values[0] <= 0
     if cancelled or math.isinf(value) or weights.off_scale(weighting, values)[0]:
@@ -141,13 +128,20 @@ def _weigh(schema: Schema, event: str | None, value: float | None) -> float | No
     return float(weights.weigh(weighting, by_name, values)[0])
 
 
+def _ids(table: RawTable, name: str, schema: Schema, role: str) -> DictColumn:
+    return clean_id_column(table, name, encode_ids(table, name), schema.id_format(role))
+
+
 def _id_names(schema: Schema, role: str) -> list[str]:
-    return [*filter(None, [ids_of(schema, role).table_column]), schema.columns[role]]
+    return [*filter(None, [schema.id_format(role).table_column]), schema.columns[role]]
 
 
 def _hints(schema: Schema, roles: tuple[str, ...], *, id_list: bool = False) -> Hints:
     known = tuple(name for role in roles for name in _id_names(schema, role))
-    return Hints(DataConfig(encoding=schema.encoding), known, roles=roles, id_list=id_list)
+    config = DataConfig(
+        encoding=schema.encoding, decimal=schema.decimal, max_broken=schema.max_broken
+    )
+    return Hints(config, known, roles=roles, id_list=id_list)
 
 
 def _no_events(schema: Schema) -> Events:

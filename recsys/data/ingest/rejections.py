@@ -37,7 +37,7 @@ _REMEDIES = {
 _ALWAYS_TOLERATED = 2
 
 
-class Sieve:
+class RowFilter:
     """Gives each row of a table the first reason that leaves it out."""
 
     def __init__(self, table: RawTable) -> None:
@@ -71,30 +71,20 @@ class Sieve:
 
 
 def write_rejected(path: Path, left_out: list[LeftOut]) -> None:
-    files: dict[str, list[LeftOut]] = {}
-    for rows in left_out:
-        files.setdefault(rows.file, []).append(rows)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("wb") as stream:
             stream.write(b"file,line,reason\n")
-            for file, groups in files.items():
-                csv.write_csv(_rows(file, groups), stream, csv.WriteOptions(include_header=False))
+            for file in dict.fromkeys(rows.file for rows in left_out):
+                name = defuse_formulas(pa.array([file]))[0][0]
+                table = pa.concat_tables(
+                    pa.table([rows.lines, pa.repeat(rows.reason, len(rows.lines))], ["line", "why"])
+                    for rows in left_out
+                    if rows.file == file
+                ).sort_by("line")
+                table = table.add_column(0, "file", pa.repeat(name, len(table)))
+                csv.write_csv(table, stream, csv.WriteOptions(include_header=False))
     except OSError as error:
         raise InputError(
             f"{path}: {error.strerror}. Choose a folder that can be written."
         ) from None
-
-
-def _rows(file: str, groups: list[LeftOut]) -> pa.Table:
-    lines = np.concatenate([rows.lines for rows in groups])
-    reasons = np.repeat(np.arange(len(groups), dtype=np.int32), [len(g.lines) for g in groups])
-    order = np.argsort(lines, kind="stable")
-    name = defuse_formulas(pa.array([file]))[0]
-    return pa.table(
-        {
-            "file": pa.DictionaryArray.from_arrays(np.zeros(len(lines), np.int8), name),
-            "line": lines[order],
-            "reason": pa.DictionaryArray.from_arrays(reasons[order], [g.reason for g in groups]),
-        }
-    )

@@ -10,8 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys.data.dataset import Attributes, Events
-from recsys.data.ingest.entity_tables import Listing
-from recsys.data.ingest.parse.text import flags, listing, quoted
+from recsys.data.ingest.entity_tables import EntityTable
+from recsys.data.ingest.parse.text import flags
+from recsys.messages import listing, quoted
+from recsys.schema import Schema
 
 
 def digest(events: Events) -> str:
@@ -51,9 +53,17 @@ def _hash_column(state: Any, column: pa.Array) -> None:
         state.update(column.to_numpy(zero_copy_only=False).tobytes())
 
 
-def event_figures(events: Events) -> dict[str, Any]:
-    times = events.time
+def summarize(
+    rows_read: int,
+    events: Events,
+    schema: Schema,
+    unused: dict[str, str],
+    tables: dict[str, EntityTable],
+) -> dict[str, Any]:
+    """What `inspect --json` prints."""
+    times, weighting = events.time, schema.weighting
     return {
+        "rows_read": rows_read,
         "events": len(events),
         "users": len(events.user_ids),
         "items": len(events.item_ids),
@@ -63,6 +73,23 @@ def event_figures(events: Events) -> dict[str, Any]:
         "successes": int((events.weight > 0).sum()),
         "dislikes": int((events.weight < 0).sum()),
         "digest": digest(events),
+        "columns": schema.columns,
+        "title": schema.title,
+        "event_weights": weighting.events,
+        "value_kind": weighting.value_kind,
+        "rating_scale": weighting.rating_scale and list(weighting.rating_scale),
+        "item_features": {feature.name: feature.type for feature in schema.item_features},
+        "user_features": {feature.name: feature.type for feature in schema.user_features},
+        "unused_columns": unused,
+        "tables": {
+            f"{role}s": {
+                "rows_read": table.row_filter.table.rows_read,
+                "kept": len(table.ids),
+                "rejected": table.row_filter.counts(),
+            }
+            for role, table in tables.items()
+        },
+        "notices": list(events.notices),
     }
 
 
@@ -84,12 +111,12 @@ def event_notices(events: Events) -> Iterator[str]:
         yield "No user has more than one event, so lists can hardly be personal. Check data.user."
 
 
-def coverage_notices(role: str, active: pa.Array, listed: Listing) -> Iterator[str]:
+def coverage_notices(role: str, active: pa.Array, listed: EntityTable) -> Iterator[str]:
     absent = active.filter(pc.invert(pc.is_in(active, listed.ids)))
     if len(absent) > 0.2 * len(active):
         yield (
             f"Only {len(active) - len(absent):,} of the events' {len(active):,} {role}s are in the "
-            f"{role} table {listed.sieve.table.name}. The events have ids such as "
+            f"{role} table {listed.row_filter.table.name}. The events have ids such as "
             f"{listing(absent[:3].to_pylist())}, the table {listing(listed.ids[:3].to_pylist())}. "
             "Check that both use the same ids, with the same leading zeros."
         )

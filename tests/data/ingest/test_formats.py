@@ -134,9 +134,21 @@ def test_damaged_files_give_a_result_or_a_message(tmp_path, clean, form, place, 
         assert read_ids(path, clean.schema, "user").null_count == 0
 
 
+@pytest.mark.parametrize("form", ["semicolon", "all-quoted", "colons", "line-breaks", "jsonl"])
+@pytest.mark.parametrize("junk", [b'"', b",;::", b"\xff\x00"])
+def test_damage_inside_one_row_costs_no_other_row(form, junk, tmp_path):
+    content = FORMS[form](ROWS).encode()
+    place = content.index(b"2024-02-02") + 4
+    events = read_dataset(save(tmp_path, content[:place] + junk + content[place:])).events
+
+    assert sorted(events.time // 10**6) == [
+        row[3].timestamp() for row in ROWS if f"{row[3]:%F}" != "2024-02-02"
+    ]
+
+
 @pytest.mark.parametrize("block", [2**23, 200])
 def test_rejected_rows_have_their_true_lines(block, tmp_path, monkeypatch):
-    monkeypatch.setattr(text, "BLOCK_BYTES", block)
+    monkeypatch.setattr(text, "BLOCK_SIZE", block)
     filler = "".join(f'u{n},i{n},5,"two\nlines"\n' for n in range(400))
     rows = 'u1,i1,1\n\n,i1,1,x\nu2,i2,-1,"a\n\nb"\nu2,i3,x,\nu2,,1,\n'
     path = save(tmp_path, "Title\r\n\r\nuser,item,quantity,note\n" + filler + rows)
@@ -180,6 +192,24 @@ def test_json_numbers_keep_their_digits_and_objects_are_flattened(tmp_path):
     assert events.user_ids.to_pylist() == ["12345678901234567890", "12345678901234567891"]
 
 
+def test_lines_in_utf8_and_windows_1252_may_share_a_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "BLOCK_SIZE", 30)
+    content = ("user,item\n" + "zoë,£1\n" * 20).encode() + "zoë,€2\n".encode("cp1252")
+    events = read_dataset(save(tmp_path, content)).events
+
+    assert (events.user_ids.to_pylist(), events.item_ids.to_pylist()) == (["zoë"], ["£1", "€2"])
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [(' "a,b" ', "a,b"), (r'"a \"b\""', 'a "b"'), ('"Weird" Al', '"Weird" Al'), ('12"', '12"')],
+)
+def test_quotes_as_other_programs_write_them(written, meant, tmp_path):
+    events = read_dataset(save(tmp_path, f"user,item\nu,{written}\nu,z\n")).events
+
+    assert events.item_ids.to_pylist() == [meant, "z"]
+
+
 def test_another_encoding_can_be_named(tmp_path):
     path = save(tmp_path, "user,item\nЮля,1\nЮля,2\n".encode("cp1251"))
 
@@ -221,7 +251,7 @@ def test_refusals_name_their_cause(message, tmp_path):
         read_dataset(save(tmp_path, REFUSED[message]()))
 
 
-@pytest.mark.parametrize("source", ["absent.csv", "absent/*.csv", "s3://bucket/key", 5])
-def test_what_is_no_source_is_refused(source):
+@pytest.mark.parametrize("data", ["absent.csv", "absent/*.csv", "s3://bucket/key", 5])
+def test_what_is_no_input_is_refused(data):
     with pytest.raises(InputError, match=r"no such file|an address|not a table"):
-        read_dataset(source)
+        read_dataset(data)

@@ -8,10 +8,11 @@ import pyarrow as pa
 import pytest
 
 from recsys.config import Config
+from recsys.data.histories import NO_TIME
 from recsys.data.ingest.formats.arrow import cell_text
 from recsys.data.ingest.parse.lists import split_lists
 from recsys.data.ingest.parse.numbers import parse_numbers
-from recsys.data.ingest.parse.times import NO_TIME, OpenDateOrder, parse_times
+from recsys.data.ingest.parse.times import OpenDateOrder, parse_times
 from recsys.data.ingest.read import read_dataset
 from recsys.data.ingest.spreadsheet import defuse_formulas
 from recsys.errors import InputError
@@ -58,6 +59,8 @@ def test_times_agree_in_a_column_and_alone(spelling, far_zone):
         ("Mar 3rd, 2024 12:05 am", "2024-03-03T00:05"),
         ("25/12/23 8:26", "2023-12-25T08:26"),
         ("2024/03/04", "2024-03-04T00:00"),
+        ("2024年3月4日", "2024-03-04T00:00"),
+        ("31-Jan-1999", "1999-01-31T00:00"),
         ("20240304", "2024-03-04T00:00"),
         ("2024-07-01 12:00:00 Europe/Berlin", "2024-07-01T10:00"),
         ("2024-07-01 12:00:00.123456789 PDT", "2024-07-01T19:00:00.123456"),

@@ -8,11 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys.data.ingest.formats import limits
-from recsys.data.ingest.formats.table import RawTable, single_table
+from recsys.data.ingest.formats.table import Batch, RawTable, file_table
 from recsys.data.ingest.infer.names import distinct_names
 from recsys.data.ingest.parse.lists import flatten
-from recsys.data.ingest.parse.text import LIST_MARK, as_text, quoted
+from recsys.data.ingest.parse.text import as_text
+from recsys.data.requests import LIST_SEPARATOR
 from recsys.errors import InputError
+from recsys.messages import quoted
 
 
 def read_frame(frame: Any, name: str) -> RawTable:
@@ -40,8 +42,8 @@ def read_arrow(table: pa.Table, file: str) -> RawTable:
     limits.check_columns(len(pairs), file)
     headed = [name for name, _ in pairs] != [str(position) for position in range(len(pairs))]
     names = distinct_names([name if headed else "" for name, _ in pairs])
-    columns = dict(zip(names, (column for _, column in pairs), strict=True))
-    raw = single_table(file, columns, np.arange(1, len(table) + 1, dtype=np.uint32))
+    rows = pa.table([column for _, column in pairs], names)
+    raw = file_table(file, [Batch(rows, np.arange(1, len(table) + 1, dtype=np.uint32))])
     raw.headed = headed
     return raw
 
@@ -65,7 +67,7 @@ def _from_pandas(frame: Any) -> pa.Table:
 def cell_text(cell: object) -> str | None:
     """A Python value as it would stand in a text file."""
     if isinstance(cell, list | tuple | set | dict):
-        return LIST_MARK + LIST_MARK.join(flatten(cell))
+        return LIST_SEPARATOR + LIST_SEPARATOR.join(flatten(cell))
     if isinstance(cell, bool):
         return str(cell).lower()
     if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e15:
@@ -118,7 +120,9 @@ def _spelled(chunk: pa.Array) -> pa.Array:
     if (types.is_list(kind) or types.is_large_list(kind)) and not types.is_nested(kind.value_type):
         parts = as_text(_plain(chunk.values)).fill_null("")
         lists = type(chunk).from_arrays(chunk.offsets, parts)
-        text = pc.binary_join_element_wise("", pc.binary_join(lists, LIST_MARK), LIST_MARK)
+        text = pc.binary_join_element_wise(
+            "", pc.binary_join(lists, LIST_SEPARATOR), LIST_SEPARATOR
+        )
         return pc.if_else(chunk.is_valid(), text, None)
     try:
         if not isinstance(kind, pa.BaseExtensionType):

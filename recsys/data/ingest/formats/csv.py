@@ -1,198 +1,93 @@
-"""CSV and its relatives.
-
-Arrow splits the lines that are well-formed records. The few others (line breaks in a cell, stray
-quotes) are split one by one, so that every row keeps its true line number and none goes missing.
-"""
+"""CSV and its relatives. Every row keeps its true line number, and none goes missing."""
 
 import re
-from collections import defaultdict
-from itertools import chain
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain, compress, count
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import csv
 
-from recsys.data.ingest.formats import limits
-from recsys.data.ingest.formats.header import (
-    ONE_COLUMN,
-    Hints,
-    Layout,
-    choose_dialect,
-    find_layout,
-    first_rows,
-)
-from recsys.data.ingest.formats.records import Dialect
-from recsys.data.ingest.formats.table import REPEATED_HEADER, LeftOut, Lines, RawTable, single_table
-from recsys.data.ingest.formats.text import Text
+from recsys.data.ingest.formats.dialect import Dialect
+from recsys.data.ingest.formats.header import SAMPLE_ROWS, Hints, choose_dialect, find_layout
+from recsys.data.ingest.formats.table import Batch, RawTable, file_table
+from recsys.data.ingest.formats.text import TextFile
 from recsys.data.ingest.parse.text import BLANKS, flags, matches
 
 WRONG_WIDTH = "wrong number of columns"
-_FENCE = re.compile(rb"\n```\s*\Z")
-_DECLARED = re.compile(rb'\s*"?sep=([^\n\x80-\xff])"?[,;\t]*\n', re.IGNORECASE)
+_DECLARED = re.compile(r'(?i)\s*"?sep=([\0-\t\v-\x7f])"?[,;\t]*\n')
 
 
-def read_delimited(text: Text, hints: Hints) -> RawTable:
-    blocks, line = text.blocks(), 1
-    for block in blocks:
-        if block.strip():
-            break
-        line += block.count(b"\n")
-    else:
-        return RawTable(text.file)
+def read_delimited(text: TextFile, hints: Hints) -> RawTable:
+    blocks = ((line, block) for line, block in text.blocks() if not block.isspace())
+    line, block = next(blocks, (1, ""))
+    if block.startswith("```"):
+        block = re.sub(r"\n```\s*\Z", "\n", block)
     if declared := _DECLARED.match(block):
-        block, line = block[declared.end() :], line + declared[0].count(b"\n")
-    dialect = Dialect(declared[1].decode()) if declared else choose_dialect(block, text.file, hints)
-    rows, ends = first_rows(dialect, block)
+        block = "\n" * declared[0].count("\n") + block[declared.end() :]
+    lines = block.split("\n", 100 * SAMPLE_ROWS)[:-1]
+    dialect = Dialect(declared[1]) if declared else choose_dialect(lines, text.name, hints)
+    rows = dialect.first_rows(lines, SAMPLE_ROWS)
     if not rows:
-        return RawTable(text.file)
-    layout = find_layout(rows, text.file, hints)
-    start = ends[layout.skip - 1] if layout.skip else 0
-    parser = _Parser(dialect, layout, line + block.count(b"\n", 0, start))
-    first = _FENCE.sub(b"\n", block) if block.startswith(b"```") else block
-    rest = b""
-    for block in chain([first[start:]], blocks):
-        rest = parser.feed(rest + block, last=False)
-    parser.feed(rest, last=True)
-    table = parser.finish(text.file)
-    table.notices += layout.notices(text.file, rows)
-    return table
+        return RawTable(text.name)
+    layout = find_layout(list(rows.values()), text.name, hints)
+    skip = [0, *rows][layout.skip]
+    first = line + skip, block.split("\n", skip)[-1]
+    batches = [_split(*each, text, dialect, layout.names) for each in chain([first], blocks)]
+    table = file_table(text.name, batches, WRONG_WIDTH, layout)
+    table.separator = dialect.separator
+    return _without_repeats(table, layout.header)
 
 
-def split_lines(block: bytes) -> tuple[pa.Array, np.ndarray]:
-    """The lines of a block with their newlines, and the position at which each starts."""
-    ends = np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n")) + 1
-    offsets = np.append(0, ends).astype(np.int32)
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(block)]
-    return pa.Array.from_buffers(pa.string(), len(ends), buffers), offsets
+def _split(first: int, block: str, text: TextFile, dialect: Dialect, names: list[str]) -> Batch:
+    plain_line = dialect.plain_line(len(names))
+    unquoted = dialect.quote not in block and dialect.separator != " "
+    direct = dialect.separator == dialect.delimiter
+    if unquoted or (direct and matches(pa.array([block]), f"^(?:{plain_line}\n)*$")[0]):
+        with suppress(pa.ArrowInvalid):
+            table = dialect.parse(block, names)
+            return Batch(table, first + np.arange(len(table), dtype=np.uint32))
+    lines = block.split("\n")[:-1]
+    marked = pc.replace_substring(pa.array(lines, "string"), dialect.separator, dialect.delimiter)
+    plain = matches(marked, f"^{plain_line}$")
+    if not direct:
+        plain &= ~matches(marked, dialect.quote)
+
+    def lines_from(start: int) -> Iterator[str]:
+        """A quoted cell may go on beyond the block."""
+        for index in count(start):
+            if index == len(lines):
+                lines.extend(text.read_lines().split("\n")[:-1])
+            if index == len(lines):
+                return
+            yield lines[index]
+
+    rows, broken, end, width = {}, [], 0, len(names)
+    for index in chain(np.flatnonzero(~plain).tolist(), count(len(plain))):
+        if index >= len(lines):
+            break
+        if index >= end:
+            cells, span = dialect.record(lines_from(index), width)
+            plain[index : (end := index + span)] = False
+            if len(cells) >= width and not "".join(cells[width:]).strip():
+                rows[index] = cells[:width]
+            elif "".join(cells).strip(BLANKS):
+                broken.append(first + index)
+    columns = [pa.array([row[n] for row in rows.values()], "string") for n in range(width)]
+    tables = [pa.table(columns, names)]
+    if plain.any():
+        tables.append(dialect.parse("\n".join(compress(lines, plain.tolist())) + "\n", names))
+    numbers = first + np.array([*rows, *np.flatnonzero(plain).tolist()], np.uint32)
+    order = np.argsort(numbers)
+    return Batch(pa.concat_tables(tables).take(order), numbers[order], broken)
 
 
-class _Parser:
-    def __init__(self, dialect: Dialect, layout: Layout, line: int) -> None:
-        self.dialect, self.layout, self.line = dialect, layout, line
-        self.schema = pa.schema([(name, pa.string()) for name in layout.names])
-        self.tables = [self.schema.empty_table()]
-        self.lines: list[Lines] = [np.empty(0, np.uint32)]
-        self.left_out: dict[str, list[Lines]] = defaultdict(list)
-
-    def feed(self, block: bytes, *, last: bool) -> bytes:
-        """Take the block's records, and hand back one that goes on in the next block."""
-        if not block:
-            return b""
-        lines, offsets = split_lines(block)
-        regular = self._regular(block, lines)
-        table = self._parse(block, int(np.diff(offsets).max())) if regular.all() else None
-        if table is not None and len(table) == len(lines):
-            self._keep(table, np.arange(len(lines)))
-            self.line += len(lines)
-            return b""
-        blank = matches(lines, r"^[ \t\x{a0}]*\n$")
-        regular &= ~blank
-        regular &= self._has_width(lines)
-        rows, positions, count = self._split_others(block, offsets, regular, ~blank, last)
-        self._keep_merged(lines[:count], regular[:count], rows, positions)
-        self.line += count
-        return block[offsets[count] :]
-
-    def finish(self, file: str) -> RawTable:
-        joined = pa.concat_tables(self.tables)
-        columns = dict(zip(self.layout.names, joined.columns, strict=True))
-        table = single_table(file, columns, np.concatenate(self.lines))
-        table.left_out = [
-            LeftOut(file, np.concatenate(lines), reason) for reason, lines in self.left_out.items()
-        ]
-        table.headed, table.separator = self.layout.header is not None, self.dialect.separator
+def _without_repeats(table: RawTable, header: list[str] | None) -> RawTable:
+    """Files that were joined end to end each bring their header."""
+    pairs = list(zip(table.columns.values(), header or [], strict=False))[:2]
+    if len(pairs) < 2 or not pc.any(pc.ends_with(*pairs[0])).as_py():
         return table
-
-    def _regular(self, block: bytes, lines: pa.Array) -> np.ndarray:
-        """The lines that Arrow would split just as `Dialect.split` does."""
-        separator, q = self.dialect.separator, self.dialect.quote
-        if len(separator.encode()) > 1:
-            return ~matches(lines, f"[{q}{ONE_COLUMN}]")
-        if separator == " ":
-            return ~matches(lines, f"{q}|^ |  | \n")
-        if q.encode() not in block:
-            return np.ones(len(lines), bool)
-        s = f"\\x{ord(separator):02x}"
-        cell = f"(?:{q}(?:[^{q}]|{q}{q})*{q}| *(?:[^{q} {s}][^{s}]*)?)"
-        return matches(lines, f"^{cell}(?:{s}{cell})*\n$")
-
-    def _has_width(self, lines: pa.Array) -> np.ndarray:
-        separator, q = self.dialect.separator, self.dialect.quote
-        s = "".join(f"\\x{{{ord(character):x}}}" for character in separator)
-        bare = pc.replace_substring_regex(lines, f"(^|{s}){q}(?:[^{q}]|{q}{q})*{q}", r"\1")
-        return flags(pc.equal(pc.count_substring(bare, separator), len(self.schema) - 1))
-
-    def _parse(self, block: bytes | pa.Buffer, longest: int) -> pa.Table | None:
-        separator = self.dialect.separator
-        if len(separator.encode()) > 1:
-            block, separator = bytes(block).replace(separator.encode(), b"\x1e"), ONE_COLUMN
-        # Threads share pieces of the block, and a piece must hold the longest line.
-        piece = max(2**20, 2 * longest)
-        try:
-            return csv.read_csv(
-                pa.BufferReader(block),
-                csv.ReadOptions(block_size=piece, column_names=self.layout.names),
-                csv.ParseOptions(delimiter=separator, quote_char=self.dialect.quote),
-                csv.ConvertOptions(column_types=self.schema, check_utf8=False),
-            )
-        except pa.ArrowInvalid:
-            return None
-
-    def _split_others(
-        self, block: bytes, offsets: np.ndarray, regular: np.ndarray, filled: np.ndarray, last: bool
-    ) -> tuple[list[list[str]], list[int], int]:
-        """Rows, their first lines, and how many lines are done. Their lines leave `regular`."""
-        rows, positions, wrong = [], [], []
-        width, done, count = len(self.schema), 0, len(regular)
-        for index in np.flatnonzero(~regular & filled).tolist():
-            if index < done:
-                continue
-            start = int(offsets[index])
-            record = self.dialect.split(block, start, width)
-            if record.unclosed and not last and len(block) - start <= limits.LINE_BYTES:
-                count = index
-                break
-            done = index + block.count(b"\n", start, record.end)
-            regular[index:done] = False
-            if len(record.cells) >= width and not "".join(record.cells[width:]).strip():
-                rows.append(record.cells[:width])
-                positions.append(index)
-            elif "".join(record.cells).strip(BLANKS):
-                wrong.append(index)
-        self._leave_out(np.array(wrong), WRONG_WIDTH)
-        return rows, positions, count
-
-    def _keep_merged(
-        self, lines: pa.Array, regular: np.ndarray, rows: list[list[str]], positions: list[int]
-    ) -> None:
-        table, found = self.schema.empty_table(), np.flatnonzero(regular)
-        if len(found):
-            kept = lines.filter(regular)
-            lengths = pc.binary_length(kept).to_numpy()
-            table = self._parse(kept.buffers()[2][: int(lengths.sum())], int(lengths.max()))
-            if table is None or len(table) != len(found):
-                raise RuntimeError("Arrow split these lines differently than expected.")
-        if rows:
-            extra = pa.table(list(zip(*rows, strict=True)), schema=self.schema)
-            found = np.append(found, positions)
-            table = pa.concat_tables([table, extra]).take(order := np.argsort(found))
-            found = found[order]
-        self._keep(table, found)
-
-    def _keep(self, table: pa.Table, positions: np.ndarray) -> None:
-        header = self.layout.header
-        if header and len(header) > 1 and len(table):
-            pairs = list(zip(table.columns, header, strict=False))[:2]
-            again = np.all([flags(pc.ends_with(c, name)) for c, name in pairs], axis=0)
-            if again.any():
-                for column, name in pairs:
-                    again &= flags(pc.equal(pc.utf8_trim(column, BLANKS), name.strip(BLANKS)))
-                self._leave_out(positions[again], REPEATED_HEADER)
-                table, positions = table.filter(~again), positions[~again]
-        self.tables.append(table)
-        self.lines.append((positions + self.line).astype(np.uint32))
-
-    def _leave_out(self, positions: np.ndarray, reason: str) -> None:
-        if len(positions):
-            self.left_out[reason].append((positions + self.line).astype(np.uint32))
+    same = [flags(pc.equal(pc.utf8_trim(c, BLANKS), name.strip(BLANKS))) for c, name in pairs]
+    table.left_out += table.locate(same[0] & same[1], "repeated header")
+    return table.filter(~(same[0] & same[1]))

@@ -1,4 +1,4 @@
-"""Opening a source: which files it means, and what each is, judged by content and not by name."""
+"""Opening an input: which files it means, and what each is, judged by content and not by name."""
 
 import bz2
 import glob
@@ -23,11 +23,11 @@ from recsys.data.ingest.formats.csv import read_delimited
 from recsys.data.ingest.formats.header import Hints
 from recsys.data.ingest.formats.json import is_json, read_json
 from recsys.data.ingest.formats.table import RawTable, join_tables
-from recsys.data.ingest.formats.text import Text
+from recsys.data.ingest.formats.text import TextFile
 from recsys.data.ingest.formats.workbook import check_size, read_workbook
 from recsys.data.ingest.infer.names import find, rank
-from recsys.data.ingest.parse.text import listing, quoted
 from recsys.errors import InputError
+from recsys.messages import listing, quoted
 
 
 class Frame(Protocol):
@@ -49,11 +49,11 @@ _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa
 _LAYERS = 3
 
 
-def load(source: TableInput, what: str, hints: Hints) -> RawTable:
-    """Read all of a source. `what` names a data frame in messages."""
-    if not isinstance(source, str | os.PathLike):
-        return read_frame(source, f"<{what}>")
-    pattern = os.fsdecode(source)
+def load(data: TableInput, what: str, hints: Hints) -> RawTable:
+    """Read all of an input. `what` names a data frame in messages."""
+    if not isinstance(data, str | os.PathLike):
+        return read_frame(data, f"<{what}>")
+    pattern = os.fsdecode(data)
     paths = _files(pattern)
     tables = [_read_file(path, hints) for path in paths]
     root = os.path.commonpath([path.absolute().parent for path in paths])
@@ -112,27 +112,35 @@ def _read_file(path: Path, hints: Hints) -> RawTable:
     file = _shown(path)
     try:
         with path.open("rb") as stream:
-            table = _read_stream(stream, file, hints, _LAYERS)
-    except (*_DAMAGE, UnicodeDecodeError) as error:
-        if isinstance(error, PermissionError | FileNotFoundError):
-            raise InputError(f"{file}: {error.strerror}. Check the path and its rights.") from None
+            return _read_stream(stream, file, hints, _LAYERS)
+    except (PermissionError, FileNotFoundError) as error:
+        raise InputError(f"{file}: {error.strerror}. Check the path and its rights.") from None
+    except UnicodeError:
+        raise InputError(
+            f"{file} is not valid text in its encoding: it is damaged, or a binary file. "
+            "Save it again as UTF-8, or name its encoding in data.encoding."
+        ) from None
+    except _DAMAGE as error:
         raise InputError(
             f"{file} is damaged or cut short ({quoted(error)}). Copy or export it again."
         ) from None
-    return table
 
 
 def _read_stream(stream: IO[bytes], file: str, hints: Hints, layers: int) -> RawTable:
     if not layers:
         raise InputError(f"{file} is packed several times over. Unpack it first.")
-    start = cast(io.BufferedReader, stream).peek(8)[:8]
+    buffered = cast(io.BufferedReader, stream)
+    start = buffered.peek(8)[:8]
     for magic, unpack in _PACKED.items():
         if re.match(magic, start):
             return _read_stream(io.BufferedReader(unpack(stream)), file, hints, layers - 1)
     if not start.startswith((b"PAR1\x15", b"ARROW1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        return _read_text(Text(stream, file, hints.config.encoding), hints)
+        text = TextFile(buffered, file, hints.config.encoding)
+        raw = read_json(text, hints) if is_json(text.head) else read_delimited(text, hints)
+        raw.notices += text.notices
+        return raw
     if layers < _LAYERS or not stream.seekable():
-        stream = _in_memory(stream, file)
+        stream = io.BytesIO(limits.read_whole(stream, file, b""))
     if start.startswith(b"PAR1"):
         parquet = pq.ParquetFile(stream)
         limits.check_columns(parquet.metadata.num_columns, file)
@@ -144,15 +152,6 @@ def _read_stream(stream: IO[bytes], file: str, hints: Hints, layers: int) -> Raw
     if start.startswith(b"PK"):
         return _read_zip(stream, file, hints, layers)
     raise InputError(f"{file} is an old or encrypted Office file. Save it as xlsx or CSV.")
-
-
-def _in_memory(stream: IO[bytes], file: str) -> IO[bytes]:
-    content = io.BytesIO()
-    while piece := stream.read(2**22):
-        if content.write(piece) and content.tell() > limits.DOCUMENT_BYTES:
-            raise InputError(f"{file} is too large to read while packed. Unpack it first.")
-    content.seek(0)
-    return content
 
 
 def _read_zip(stream: IO[bytes], file: str, hints: Hints, layers: int) -> RawTable:
@@ -175,13 +174,3 @@ def _read_zip(stream: IO[bytes], file: str, hints: Hints, layers: int) -> RawTab
         return _read_stream(archive.open(members[0]), file, hints, layers - 1)
     except (NotImplementedError, RuntimeError) as error:
         raise InputError(f"{file} cannot be unpacked ({quoted(error)}). Unpack it first.") from None
-
-
-def _read_text(text: Text, hints: Hints) -> RawTable:
-    table = read_json(text, hints) if is_json(text.head) else read_delimited(text, hints)
-    if text.guessed_encoding:
-        table.notices.append(
-            f"{text.file} is not UTF-8 and is read as Windows-1252. "
-            "If letters look wrong, set data.encoding."
-        )
-    return table

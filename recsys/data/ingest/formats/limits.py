@@ -1,5 +1,7 @@
 """The sizes past which a file is refused, so that no file can exhaust memory by its shape."""
 
+from typing import IO, AnyStr
+
 from recsys.errors import InputError
 
 LINE_BYTES = 8 * 2**20
@@ -30,3 +32,16 @@ def too_long(file: str, line: int) -> InputError:
         f"{file}, line {line} is longer than {LINE_BYTES // 2**20} MiB, which is the limit. "
         "Save the file with one record on each line."
     )
+
+
+def read_whole(stream: IO[AnyStr], file: str, start: AnyStr) -> AnyStr:
+    """`start` and the rest of a stream."""
+    pieces, size = [start], len(start)
+    while piece := stream.read(2**22):
+        pieces.append(piece)
+        if (size := size + len(piece)) > DOCUMENT_BYTES:
+            raise InputError(
+                f"{file} has to be read whole and holds more than {DOCUMENT_BYTES // 2**30} GiB, "
+                "which is the limit. Save it as CSV, JSON Lines or unpacked Parquet."
+            )
+    return start[:0].join(pieces)

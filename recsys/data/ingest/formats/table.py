@@ -1,22 +1,21 @@
 """A table as it was saved: cells not yet understood, and the place that each row came from."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from recsys.data.ingest.formats.header import Layout
 from recsys.data.ingest.formats.limits import check_columns
-from recsys.data.ingest.infer.names import find, spelling
+from recsys.data.ingest.infer.names import distinct_names, find, spelling
 from recsys.data.ingest.parse.text import BLANKS, as_text, flags
 from recsys.errors import InputError
 
 Lines = NDArray[np.uint32]
 Columns = dict[str, pa.ChunkedArray]
-
-REPEATED_HEADER = "repeated header"
 
 
 @dataclass(frozen=True)
@@ -35,6 +34,15 @@ class LeftOut:
     file: str
     lines: Lines
     reason: str
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some rows of a file with their lines, and the lines between them that are no rows."""
+
+    rows: pa.Table
+    lines: Lines
+    broken: Sequence[int] = ()
 
 
 @dataclass
@@ -61,29 +69,44 @@ class RawTable:
         self.origins = [Origin(origin.file, origin.lines, tuple(names)) for origin in self.origins]
         self.headed = True
 
-    def locate(self, mask: NDArray[np.bool_], reason: str) -> Iterator[LeftOut]:
-        start = 0
-        for origin in self.origins:
-            lines = origin.lines[mask[start : start + len(origin.lines)]]
-            start += len(origin.lines)
-            if len(lines):
-                yield LeftOut(origin.file, lines, reason)
+    def locate(self, mask: NDArray[np.bool_], reason: str) -> list[LeftOut]:
+        return [LeftOut(o.file, o.lines, reason) for o in self._origins(mask) if len(o.lines)]
+
+    def without(self, *names: str | None) -> "RawTable":
+        return replace(self, columns={n: c for n, c in self.columns.items() if n not in names})
+
+    def filter(self, mask: NDArray[np.bool_]) -> "RawTable":
+        columns = {name: column.filter(mask) for name, column in self.columns.items()}
+        return replace(self, columns=columns, origins=list(self._origins(mask)))
+
+    def _origins(self, mask: NDArray[np.bool_]) -> Iterator[Origin]:
+        ends = np.cumsum([len(origin.lines) for origin in self.origins])
+        for origin, part in zip(self.origins, np.split(mask, ends), strict=False):
+            yield replace(origin, lines=origin.lines[part])
 
 
-def single_table(file: str, columns: Columns, lines: Lines) -> RawTable:
-    """The table of one file, less its empty rows."""
+def file_table(
+    file: str, batches: list[Batch], reason: str = "", layout: Layout | None = None
+) -> RawTable:
+    """The table of one file, less its empty rows. `reason` says what its broken lines are."""
+    parts = [dict(zip(b.rows.column_names, b.rows.columns, strict=True)) for b in batches]
+    stacked = _stack(parts, [len(batch.lines) for batch in batches], file)
+    columns = dict(zip(distinct_names(list(stacked)), stacked.values(), strict=True))
+    lines = np.concatenate([batch.lines for batch in batches])
+    table = RawTable(file, columns, [Origin(file, lines, tuple(columns))])
+    if broken := [line for batch in batches for line in batch.broken]:
+        table.left_out = [LeftOut(file, np.array(broken, np.uint32), reason)]
+    if layout:
+        table.headed, table.notices = layout.header is not None, list(layout.notices)
     empty = np.ones(len(lines), bool)
     for column in columns.values():
-        if not empty.any():
-            break
         if column.type == pa.string():
             empty &= ~flags(pc.not_equal(pc.utf8_trim(column, BLANKS), ""))
         else:
             empty &= flags(column.is_null(nan_is_null=True))
-    if empty.any():
-        columns = {name: column.filter(~empty) for name, column in columns.items()}
-        lines = lines[~empty]
-    return RawTable(file, columns, [Origin(file, lines, tuple(columns))])
+        if not empty.any():
+            return table
+    return table.filter(~empty)
 
 
 def join_tables(name: str, tables: list[RawTable]) -> RawTable:
@@ -97,27 +120,26 @@ def join_tables(name: str, tables: list[RawTable]) -> RawTable:
     for table in tables:
         table.columns = _renamed(table.columns, names)
         names += [column for column in table.columns if column not in names]
-        check_columns(len(names), name)
         joined.origins += [Origin(o.file, o.lines, tuple(table.columns)) for o in table.origins]
         joined.left_out += table.left_out
         joined.notices += table.notices
-    lengths = [len(table) for table in tables]
-    for column in names:
-        joined.columns[column] = stack([t.columns.get(column) for t in tables], lengths)
+    joined.columns = _stack([t.columns for t in tables], [len(t) for t in tables], name)
     return joined
 
 
-def stack(parts: list[pa.ChunkedArray | None], lengths: list[int]) -> pa.ChunkedArray:
-    """Parts of a column end to end: as text if their types differ, and missing where None."""
-    types = {part.type for part in parts if part is not None}
-    common = types.pop() if len(types) == 1 else pa.string()
-    chunks = []
-    for part, length in zip(parts, lengths, strict=True):
-        if part is None:
-            chunks.append(pa.nulls(length, common))
-        else:
-            chunks += (part if part.type == common else as_text(part)).chunks
-    return pa.chunked_array(chunks, common)
+def _stack(parts: list[Columns], lengths: list[int], file: str) -> Columns:
+    """Parts end to end. A column is text if its types differ, and null where a part lacks it."""
+    names = dict.fromkeys(name for part in parts for name in part)
+    check_columns(len(names), file)
+    columns = {}
+    for name in names:
+        types = {part[name].type for part in parts if name in part}
+        common, chunks = types.pop() if len(types) == 1 else pa.string(), []
+        for part, length in zip(parts, lengths, strict=True):
+            column = part[name] if name in part else pa.chunked_array([pa.nulls(length, common)])
+            chunks += (column if column.type == common else as_text(column)).chunks
+        columns[name] = pa.chunked_array(chunks, common)
+    return columns
 
 
 def _renamed(columns: Columns, names: list[str]) -> Columns:

@@ -12,10 +12,10 @@ from python_calamine import CalamineError, CalamineWorkbook
 
 from recsys.data.ingest.formats import limits
 from recsys.data.ingest.formats.arrow import cell_text
-from recsys.data.ingest.formats.header import SAMPLE_ROWS, Hints, IntArray, find_layout
-from recsys.data.ingest.formats.table import RawTable, join_tables, single_table
-from recsys.data.ingest.parse.text import listing, quoted
+from recsys.data.ingest.formats.header import SAMPLE_ROWS, Hints, find_layout
+from recsys.data.ingest.formats.table import Batch, RawTable, file_table, join_tables
 from recsys.errors import InputError
+from recsys.messages import listing, quoted
 
 _REFERENCE = re.compile(rb"""\br=["']([A-Za-z]*)(\d+)""")
 
@@ -87,13 +87,11 @@ def _read_sheet(grid: list[list[Any]], file: str, hints: Hints) -> RawTable:
     columns = [c for c in zip(*(row for _, row in numbered), strict=True) if set(c) != {""}]
     limits.check_columns(len(columns), file)
     cells = [[_text(cell) for cell in column] for column in columns]
-    rows: IntArray = [list(row) for row in zip(*(c[:SAMPLE_ROWS] for c in cells), strict=True)]
+    rows = [list(row) for row in zip(*(c[:SAMPLE_ROWS] for c in cells), strict=True)]
     layout = find_layout(rows, file, hints)
-    arrays = [pa.chunked_array([column[layout.skip :]], pa.string()) for column in cells]
+    arrays = [pa.array(column[layout.skip :], pa.string()) for column in cells]
     lines = np.array([number for number, _ in numbered[layout.skip :]], np.uint32)
-    table = single_table(file, dict(zip(layout.names, arrays, strict=True)), lines)
-    table.headed, table.notices = layout.header is not None, layout.notices(file, rows)
-    return table
+    return file_table(file, [Batch(pa.table(arrays, layout.names), lines)], layout=layout)
 
 
 def _text(cell: object) -> str:

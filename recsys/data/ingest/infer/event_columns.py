@@ -1,4 +1,4 @@
-"""Columns of the event log that really describe the item or the user."""
+"""Columns of the event log that really collect_attributes the item or the user."""
 
 from dataclasses import dataclass, replace
 
@@ -13,60 +13,36 @@ from recsys.data.ingest.formats.table import RawTable
 from recsys.data.ingest.infer import names
 from recsys.data.ingest.infer.feature_types import Column
 from recsys.data.ingest.parse.numbers import parse_numbers
-from recsys.data.ingest.parse.text import Coded, encode, sample, share
+from recsys.data.ingest.parse.text import DictColumn, encode, sample, share
 from recsys.data.ingest.sql import query
 
 _STEADY = 0.9
 _STEADY_PRICE = 0.5
 _SAMPLE_EVENTS = 1_000_000
-_OF_THE_EVENT = frozenset(
-    [
-        "order",
-        "invoice",
-        "session",
-        "transaction",
-        "basket",
-        "receipt",
-        "event",
-        "timestamp",
-        "time",
-        "unnamed",
-    ]
+_OF_THE_EVENT = names.word_set(
+    "order invoice session transaction basket receipt event timestamp time unnamed"
 )
-_OF_THE_ITEM = frozenset(
-    [
-        "item",
-        "product",
-        "lineitem",
-        "title",
-        "price",
-        "category",
-        "brand",
-        "genre",
-        "genres",
-        "vendor",
-        "description",
-    ]
+_OF_THE_ITEM = names.word_set(
+    "item product lineitem title price category brand genre genres vendor description"
 )
-_OF_THE_USER = frozenset(["user", "customer", "country", "city", "age", "gender"])
+_OF_THE_USER = names.word_set("user customer country city age gender")
 
 
 @dataclass(frozen=True)
-class Extra:
+class Attribute:
     """A column with one cell for each item or user of the events."""
 
     latest: Column
-    earliest: Coded
+    earliest: DictColumn
 
 
-def take_extras(
+def log_attributes(
     table: RawTable, events: Events, rows: NDArray[np.uint32], config: Config
-) -> tuple[dict[str, dict[str, Extra]], list[str]]:
-    """The attributes by role, and the columns that are neither's. Empties the table."""
-    found: dict[str, dict[str, Extra]] = {"item": {}, "user": {}}
-    unused, numbers = [], NumberReader(table, config.data.decimal)
-    for name in list(table.columns):
-        column = table.columns.pop(name)
+) -> tuple[dict[str, dict[str, Attribute]], dict[str, str]]:
+    """The attributes by role, and the columns that are neither's, with that reason."""
+    found: dict[str, dict[str, Attribute]] = {"item": {}, "user": {}}
+    unused, numbers = {}, NumberReader(table, config.data.decimal)
+    for name, column in table.columns.items():
         wanted = any(
             names.find(n, [name]) for n in (*config.features.types, config.data.title) if n
         )
@@ -76,9 +52,9 @@ def take_extras(
             role = _owner(name, cells, events, wanted)
         if role:
             earliest, latest = _ends(cells, events, role)
-            found[role][name] = Extra(Column(name, latest, numbers), earliest)
+            found[role][name] = Attribute(Column(name, latest, numbers), earliest)
         else:
-            unused.append(name)
+            unused[name] = "describes neither the item nor the user"
     return found, unused
 
 
@@ -91,7 +67,7 @@ def _is_about_the_event(name: str, column: pa.ChunkedArray) -> bool:
     return cells is not None and len(cells) > 100_000 and len(cells.unique()) == len(cells)
 
 
-def _owner(name: str, cells: Coded, events: Events, wanted: bool) -> str | None:
+def _owner(name: str, cells: DictColumn, events: Events, wanted: bool) -> str | None:
     if not len(cells.values):
         return "item" if wanted else None
     words = set(names.words(name))
@@ -99,16 +75,15 @@ def _owner(name: str, cells: Coded, events: Events, wanted: bool) -> str | None:
     if len(cells.values) == 1:
         return named or ("item" if wanted else None)
     occasions = events.item if events.time is None else events.time
-    scores = {
-        "item": _steadiness(events.item, events.user, cells.codes),
-        "user": _steadiness(events.user, occasions, cells.codes),
-    }
-    numeric = share(parse_numbers(sample(cells.values, 200)).unreadable) < 0.1
+    others = {"item": (events.item, events.user), "user": (events.user, occasions)}
+    scores = {named: _steadiness(*others.pop(named), cells.codes)} if named else {}
     if named:
         score = scores[named]
         if score is None or score >= (_STEADY_PRICE if named == "item" else _STEADY):
             return named
-    best = max(scores, key=lambda role: scores[role] or 0)
+    scores |= {role: _steadiness(*pair, cells.codes) for role, pair in others.items()}
+    numeric = share(parse_numbers(sample(cells.values, 200)).unreadable) < 0.1
+    best = max(sorted(scores), key=lambda role: scores[role] or 0)
     needed = _STEADY_PRICE + 0.2 if numeric and best == "item" else _STEADY
     if wanted or (scores[best] or 0) >= needed:
         return best
@@ -140,7 +115,7 @@ def _steadiness(
     return float((agreeing / compared - chance) / (1 - chance)) if chance < 1 else None
 
 
-def _varies_little(items: NDArray[np.int32], cells: Coded) -> bool:
+def _varies_little(items: NDArray[np.int32], cells: DictColumn) -> bool:
     """Whether prices differ much more between items than between the sales of one."""
     prices = cells.spread(parse_numbers(cells.values).values, np.nan)
     rows = np.isfinite(prices) & (prices > 0)
@@ -151,7 +126,7 @@ def _varies_little(items: NDArray[np.int32], cells: Coded) -> bool:
     return bool(np.var(logs - means[items]) < 0.2 * np.var(logs))
 
 
-def _ends(cells: Coded, events: Events, role: str) -> tuple[Coded, Coded]:
+def _ends(cells: DictColumn, events: Events, role: str) -> tuple[DictColumn, DictColumn]:
     """For each owner the cell of its earliest event, and the latest cell that is filled."""
     owners = events.item if role == "item" else events.user
     count = len(events.item_ids if role == "item" else events.user_ids)
@@ -159,7 +134,7 @@ def _ends(cells: Coded, events: Events, role: str) -> tuple[Coded, Coded]:
     if moments is None:
         moments = np.arange(len(events)) - np.searchsorted(events.user, events.user)
 
-    def pick(rows: NDArray[np.bool_], moments: NDArray[np.int64]) -> Coded:
+    def pick(rows: NDArray[np.bool_], moments: NDArray[np.int64]) -> DictColumn:
         best = np.full(count, np.iinfo(np.int64).min)
         np.maximum.at(best, owners[rows], moments[rows])
         rows = rows & (moments == best[owners])

@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 
 from recsys.config.reading import DataConfig
 from recsys.data.ingest.infer import names
-from recsys.data.ingest.parse.text import Coded
+from recsys.data.ingest.parse.text import DictColumn
 from recsys.schema import ValueKind, Weighting
 
 Values = NDArray[np.float64]
 
-# The first rule that matches a name gives its weight, so undoing comes before doing.
-_RULES = [
+# The first pattern that matches a name gives its weight, so undoing comes before doing.
+_NAME_PATTERNS = [
     (weight, re.compile(rf"(^|_)({pattern.replace(' ', '|')})(s|e?d|ing)?(_|$)"))
     for weight, pattern in (
         (-1.0, "dislike thumbs?_?down down_?vote not_?interested hide hidden block negative"),
@@ -49,7 +49,7 @@ def event_key(name: str) -> str:
 
 def usual_weight(key: str) -> float | None:
     words = re.sub(r"\W+", "_", key[:100])
-    return next((weight for weight, rule in _RULES if rule.search(words)), None)
+    return next((weight for weight, pattern in _NAME_PATTERNS if pattern.search(words)), None)
 
 
 def name_weight(weighting: Weighting, key: str) -> float:
@@ -59,7 +59,7 @@ def name_weight(weighting: Weighting, key: str) -> float:
     return 1.0 if weight is None else weight
 
 
-def given_values(weighting: Weighting, values: Values, events: Coded) -> Values:
+def given_values(weighting: Weighting, values: Values, events: DictColumn) -> Values:
     """The values, with NaN for those that say nothing about an event's weight."""
     keys = events.values.to_pylist()
     filler = (values == 0) & events.spread(np.isin(keys, weighting.valueless), False)
@@ -99,7 +99,7 @@ def kind_by_name(column: str) -> ValueKind | None:
 
 
 def infer_values(column: str, values: Values, config: DataConfig) -> dict[str, Any]:
-    """The fields of `Weighting` that describe a column of finite values."""
+    """The fields of `Weighting` that collect_attributes a column of finite values."""
     levels, counts = np.unique(values, return_counts=True)
     kind = config.value_kind or ("rating" if config.rating_scale else _kind(column, levels, counts))
     if kind != "rating":
@@ -130,7 +130,7 @@ def _scale(levels: Values, counts: NDArray[np.intp]) -> tuple[float, float]:
     if not len(levels) or levels[-1] <= 0:
         return 0.0, 5.0
     total = counts.sum()
-    # A stray 99 among ratings out of 5 must not turn every other rating into a dislike.
+    # A stray 99 among ratings out of 5 must not turn every other rating negative.
     strays = max(0.002 * total, 1 if total >= 10 else 0)
     top = next((s for s in _SCALES if counts[levels > s].sum() <= strays), float(levels[-1]))
     highest = float(levels[levels <= top].max(initial=0))

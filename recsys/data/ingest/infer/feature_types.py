@@ -6,90 +6,31 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recsys.data.histories import NO_TIME
 from recsys.data.ingest.columns import NumberReader
 from recsys.data.ingest.infer import names
 from recsys.data.ingest.parse.ids import are_verbatim, clean_ids
 from recsys.data.ingest.parse.lists import are_bracketed, find_separator, split_lists
 from recsys.data.ingest.parse.numbers import as_digits, parse_numbers
-from recsys.data.ingest.parse.text import (
-    LIST_MARK,
-    MISSING_WORDS,
-    Coded,
-    matches,
-    quoted,
-    sample,
-    share,
-    without,
-)
-from recsys.data.ingest.parse.times import NO_TIME, OpenDateOrder, look_like_times, parse_times
+from recsys.data.ingest.parse.text import MISSING_WORDS, DictColumn, matches, sample, share, without
+from recsys.data.ingest.parse.times import OpenDateOrder, look_like_times, parse_times
+from recsys.data.requests import LIST_SEPARATOR
 from recsys.errors import InputError
+from recsys.messages import quoted
 from recsys.schema import Feature, FeatureType
 
-_CODE_WORDS = frozenset(
-    [
-        "id",
-        "code",
-        "zip",
-        "zipcode",
-        "postcode",
-        "category",
-        "type",
-        "group",
-        "class",
-        "brand",
-        "department",
-        "occupation",
-        "gender",
-        "sex",
-        "cluster",
-        "segment",
-        "region",
-        "genre",
-    ]
+_CODE_WORDS = names.word_set(
+    "id code zip zipcode postcode category type group class brand department occupation gender "
+    "sex cluster segment region genre"
 )
-_ID_WORDS = frozenset(
-    [
-        "id",
-        "uuid",
-        "guid",
-        "sku",
-        "ean",
-        "isbn",
-        "asin",
-        "upc",
-        "gtin",
-        "barcode",
-        "url",
-        "uri",
-        "link",
-        "image",
-        "slug",
-        "handle",
-        "email",
-        "phone",
-        "hash",
-        "index",
-        "unnamed",
-    ]
+_ID_WORDS = names.word_set(
+    "id uuid guid sku ean isbn asin upc gtin barcode url uri link image slug handle email phone "
+    "hash index unnamed"
 )
-_LIST_WORDS = frozenset(
-    [
-        "tags",
-        "genres",
-        "genre",
-        "categories",
-        "keywords",
-        "labels",
-        "topics",
-        "actors",
-        "cast",
-        "authors",
-        "interests",
-    ]
+_LIST_WORDS = names.word_set(
+    "tags genres genre categories keywords labels topics actors cast authors interests"
 )
-_TEXT_WORDS = frozenset(
-    ["title", "description", "summary", "overview", "abstract", "text", "plot", "bio", "body"]
-)
+_TEXT_WORDS = names.word_set("title description summary overview abstract text plot bio body")
 _TRUTH = "(?i)^(true|false|yes|no)$"
 
 
@@ -98,27 +39,27 @@ class Column:
     """An attribute's cells as text, and the reader of its table's numbers."""
 
     name: str
-    cells: Coded
+    cells: DictColumn
     numbers: NumberReader
 
 
 @dataclass(frozen=True)
-class Use:
+class ColumnUse:
     """How a column is typed, and why the models leave it out if they do."""
 
     feature: Feature
     unused: str | None = None
 
 
-def infer_use(column: Column, given: FeatureType | None) -> Use:
+def infer_use(column: Column, given: FeatureType | None) -> ColumnUse:
     name, cells = column.name, column.cells.sorted()
     values = sample(cells.values, 2000)
     kind = given or _infer_type(name, values, cells)
     feature = Feature(name=name, type=kind, separator=_separator(name, values, kind))
-    return Use(feature, None if given else _why_unused(feature, values, cells))
+    return ColumnUse(feature, None if given else _why_unused(feature, values, cells))
 
 
-def _infer_type(name: str, values: pa.Array, cells: Coded) -> FeatureType:
+def _infer_type(name: str, values: pa.Array, cells: DictColumn) -> FeatureType:
     words = set(names.words(name))
     if are_bracketed(values) or (name.endswith("_seq") and not words & _TEXT_WORDS):
         return "list"
@@ -136,7 +77,7 @@ def _infer_type(name: str, values: pa.Array, cells: Coded) -> FeatureType:
     return "text" if long or (varied and wordy and not words & _CODE_WORDS) else "category"
 
 
-def _are_numbers(cells: Coded) -> bool:
+def _are_numbers(cells: DictColumn) -> bool:
     """A few words such as `on request` do not make a column of prices text."""
     few = parse_numbers(sample(cells.values))
     if not np.isfinite(few.values).any() or share(few.unreadable) > 0.5:
@@ -152,7 +93,7 @@ def _separator(name: str, values: pa.Array, kind: FeatureType) -> str | None:
     return find_separator(values, expected=True) or (" " if name.endswith("_seq") else None)
 
 
-def _why_unused(feature: Feature, values: pa.Array, cells: Coded) -> str | None:
+def _why_unused(feature: Feature, values: pa.Array, cells: DictColumn) -> str | None:
     filled, words = cells.counts().sum(), names.words(feature.name)
     if not filled:
         return "empty"
@@ -179,16 +120,16 @@ def convert(column: Column, feature: Feature) -> pa.Array:
         return split_lists(without(values, ("null", "nan")), separator)
     if feature.type == "number":
         return _numbers(column)
-    values = pc.utf8_trim(pc.replace_substring(values, LIST_MARK, " "), " ")
+    values = pc.utf8_trim(pc.replace_substring(values, LIST_SEPARATOR, " "), " ")
     if feature.type == "text":
         return values
     if matches(values, "(?i)^(true|false)$").all():
         return pc.ascii_lower(values)
-    each = Coded(without(values, ("null", "nan")), np.arange(len(values), dtype=np.int32))
+    each = DictColumn(without(values, ("null", "nan")), np.arange(len(values), dtype=np.int32))
     return clean_ids(each, verbatim=are_verbatim(values)).decode()
 
 
-def convert_unused(column: Column, use: Use) -> pa.Array:
+def convert_unused(column: Column, use: ColumnUse) -> pa.Array:
     """The distinct values of a column that only rules read, in the type that suits SQL."""
     values = column.cells.values
     if len(values) and matches(without(values, MISSING_WORDS).drop_null(), _TRUTH).all():

@@ -5,8 +5,12 @@ import unicodedata
 from functools import lru_cache
 
 
+def word_set(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
 def _tiers(*tiers: str) -> tuple[frozenset[str], ...]:
-    return tuple(frozenset(tier.split()) for tier in tiers)
+    return tuple(map(word_set, tiers))
 
 
 def _ids(nouns: str, endings: str = "id") -> str:

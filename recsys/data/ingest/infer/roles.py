@@ -1,7 +1,5 @@
 """Which column says who, what and when."""
 
-from difflib import get_close_matches
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,9 +10,10 @@ from recsys.data.ingest.formats.table import RawTable
 from recsys.data.ingest.infer import names
 from recsys.data.ingest.infer.event_weights import event_key, kind_by_name, usual_weight
 from recsys.data.ingest.parse.numbers import as_digits, parse_numbers
-from recsys.data.ingest.parse.text import as_text, listing, quoted, sample, share
+from recsys.data.ingest.parse.text import as_text, sample, share
 from recsys.data.ingest.parse.times import look_like_clocks, look_like_times
 from recsys.errors import InputError
+from recsys.messages import listing, quoted, suggest_column
 from recsys.schema import Schema
 
 ROLES = ("user", "item", "time", "event", "value")
@@ -58,17 +57,16 @@ def named_column(table: RawTable, name: str, setting: str) -> str:
     columns = list(table.columns)
     if found := names.find(name, columns):
         return found
-    near = get_close_matches(name, columns, 1)
     raise InputError(
         f"{table.name} has no column {quoted(name)}, which {setting} names. "
-        + (f"Did you mean {quoted(near[0])}?" if near else f"Its columns are {listing(columns)}.")
+        + suggest_column(name, columns)
     )
 
 
 def clock_column(table: RawTable, roles: Roles) -> str | None:
     """The column with the time of day, where the time column has only the date."""
-    dates = sample(table.columns[roles["time"]], 50)
-    if pc.any(pc.match_substring_regex(dates, r"[1-9]\d?:|:0?[1-9]")).as_py():
+    dates = sample(table.columns[roles["time"]], 50) if "time" in roles else None
+    if dates is None or pc.any(pc.match_substring_regex(dates, r"[1-9]\d?:|:0?[1-9]")).as_py():
         return None
     clocks = [
         name

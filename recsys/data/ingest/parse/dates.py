@@ -2,7 +2,9 @@
 
 import re
 import unicodedata
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 from recsys.schema import DateOrder
@@ -26,11 +28,18 @@ _MONTH_NAMES = (
     "december dezember decembre diciembre dicembre dezembro",
 )
 _MONTHS = {
-    name[:length]: number
+    name[:length]: f"M{number}"
     for number, names in enumerate(_MONTH_NAMES, 1)
     for name in names.split()
     for length in (3, 4, len(name))
     if name[:length] != "jui"
+}
+# `M3` stands for the name of the third month.
+_ANY_ORDER = ("%Y %m %d", "%Y M%m %d", "%d M%m %Y", "M%m %d %Y", "M%m %d %y")
+_FORMATS = {
+    "dmy": ("%d %m %Y", "%d %m %y", "%d M%m %y"),
+    "mdy": ("%m %d %Y", "%m %d %y", "%d M%m %y"),
+    "ymd": ("%y %m %d", "%y M%m %d"),
 }
 _FILLER = re.compile(
     r"(mon|tues?|wed(nes)?|thu(rs?)?|fri|sat(ur)?|sun)(day)?|t|at|of|de|um|uhr|st|nd|rd|th|er"
@@ -47,7 +56,6 @@ _HOUR = re.compile(
     r"(?:(?:utc|gmt)?(?P<sign>[-+])(?P<hours>\d\d?):?(?P<minutes>\d\d)?(?!\d))?"
 )
 _REGION = re.compile(r"\[?\b([A-Z][a-z]+(?:/[A-Z][A-Za-z_-]+){1,2})\]?$")
-_BASIC = re.compile(r"(\d{8})t(\d\d)(\d\d)(\d\d)(.*)")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -60,75 +68,46 @@ def read_date(text: str) -> tuple[int | None, ...]:
     (1036800000000, None, None)
     """
     try:
-        clock, zone, words = _split(text)
-    except (ValueError, KeyError, OSError):
+        date, clock, zone = _split(text[:100])
+        starts = [day and day.replace(tzinfo=zone) + clock for day in _days(date)]
+        return tuple(
+            (start - _EPOCH) // timedelta(microseconds=1) if start else None for start in starts
+        )
+    except (ValueError, KeyError, OSError, OverflowError):
         return (None, None, None)
-    return tuple(_moment(words, order, clock, zone) for order in ORDERS)
 
 
-def _split(text: str) -> tuple[timedelta, tzinfo, list[str]]:
-    """The time of day, the zone, and the numbers and month names that are left."""
-    if len(text) > 80:
-        raise ValueError(text)
-    zone: tzinfo | None = None
+def _split(text: str) -> tuple[str, timedelta, tzinfo]:
+    """The words of the date, the time of day, and the zone."""
     region = _REGION.search(text)
     text = text[: region.start()] if region else text
     text = unicodedata.normalize("NFKD", re.sub(r"\([A-Za-z ]+\)$", "", text).lower())
     text = re.sub("[\u0300-\u036f]", "", re.sub("[年月日]", " ", text))
-    clock = timedelta()
-    if basic := _BASIC.fullmatch(text):
-        text = f"{basic[1]} {basic[2]}{CLOCK}{basic[5]}"
-        clock = timedelta(minutes=int(basic[3]), seconds=int(basic[4]))
+    clock, zone = timedelta(), None
     if found := _HOUR.search(text):
-        clock, zone = clock + _hour(found), _offset(found)
-        text = f"{text[: found.start()]} {text[found.end() :]}"
-    if re.search(r"[^a-z0-9\s,./'-]", text):
-        raise ValueError(text)
-    zone = zone or (ZoneInfo(region[1]) if region else None)
-    words = [word for word in re.findall(r"[a-z]+|\d+", text) if not _FILLER.fullmatch(word)]
-    if named := [word for word in words if word in _ZONE_HOURS]:
-        zone = zone or timezone(timedelta(hours=_ZONE_HOURS[named[0]]))
-    return clock, zone or UTC, [word for word in words if word not in _ZONE_HOURS]
+        hour = int(found["hour"])
+        if hour > (12 if found["half"] else 24):
+            raise ValueError(hour)
+        clock = timedelta(hours=hour % 12 + 12 * (found["half"] == "p") if found["half"] else hour)
+        if found["sign"]:
+            offset = timedelta(hours=int(found["hours"]), minutes=int(found["minutes"] or 0))
+            zone = timezone(offset if found["sign"] == "+" else -offset)
+        text = text.replace(found[0], " ", 1)
+    words = [w for w in re.findall(r"[a-z]+|\d+|[^\s,./'-]", text) if not _FILLER.fullmatch(w)]
+    named = [timezone(timedelta(hours=_ZONE_HOURS[w])) for w in words if w in _ZONE_HOURS]
+    date = " ".join(_MONTHS.get(word, word) for word in words if word not in _ZONE_HOURS)
+    return date, clock, zone or (ZoneInfo(region[1]) if region else [*named, UTC][0])
 
 
-def _hour(found: re.Match[str]) -> timedelta:
-    hour = int(found["hour"])
-    if hour > (12 if found["half"] else 24):
-        raise ValueError(hour)
-    return timedelta(hours=hour % 12 + 12 * (found["half"] == "p") if found["half"] else hour)
-
-
-def _offset(found: re.Match[str]) -> tzinfo | None:
-    if not found["sign"]:
-        return None
-    offset = timedelta(hours=int(found["hours"]), minutes=int(found["minutes"] or 0))
-    return timezone(offset if found["sign"] == "+" else -offset)
-
-
-def _moment(words: list[str], order: DateOrder, clock: timedelta, zone: tzinfo) -> int | None:
-    try:
-        year, month, day = _calendar(words, order)
-        if len(year) not in (2, 4) or len(day) > 2:
-            return None
-        century = 0 if len(year) == 4 else 2000 if int(year) < 69 else 1900
-        number = _MONTHS[month] if month.isalpha() else int(month)
-        moment = datetime(century + int(year), number, int(day), tzinfo=zone) + clock
-        return (moment - _EPOCH) // timedelta(microseconds=1)
-    except (ValueError, KeyError, OverflowError):
+@lru_cache(maxsize=4096)
+def _days(date: str) -> list[datetime | None]:
+    def parse(formats: tuple[str, ...]) -> datetime | None:
+        for form in formats:
+            with suppress(ValueError):
+                return datetime.strptime(date, form)
         return None
 
-
-def _calendar(words: list[str], order: DateOrder) -> tuple[str, str, str]:
-    """Year, month and day. `order` counts only where the text leaves it open."""
-    if len(words) == 1 and len(words[0]) == 8:
-        return words[0][:4], words[0][4:6], words[0][6:]
-    first, second, third = words
-    if first.isalpha():
-        return third, first, second
-    if len(first) == 4 or (order == "ymd" and len(third) <= 2):
-        return first, second, third
-    if second.isalpha() or order == "dmy":
-        return third, second, first
-    if order == "mdy":
-        return third, first, second
-    raise ValueError(words)
+    if not re.fullmatch(r"\d{8}|M?\d+ M?\d+ \d+", date):
+        raise ValueError(date)
+    sure = parse(_ANY_ORDER if " " in date else ("%Y%m%d",))
+    return [sure or parse(_FORMATS[order]) for order in ORDERS]

@@ -5,15 +5,8 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recsys.data.ingest.parse.text import (
-    MISSING_WORDS,
-    Coded,
-    flags,
-    listing,
-    matches,
-    quoted,
-    share,
-)
+from recsys.data.ingest.parse.text import MISSING_WORDS, DictColumn, flags, matches, share
+from recsys.messages import listing, quoted
 
 _WHOLE_FLOAT = r"^(0|-?[1-9]\d*)[.,]00?$"
 _FRACTION = r"^-?\d+[.,]\d+$"
@@ -31,7 +24,7 @@ def are_verbatim(*columns: pa.Array) -> bool:
     return bool(whole.any()) and share(matches(values, r"^-?\d[\d.,]*$")) < 0.5
 
 
-def clean_ids(ids: Coded, *, verbatim: bool, missing: tuple[str, ...] = ()) -> Coded:
+def clean_ids(ids: DictColumn, *, verbatim: bool, missing: tuple[str, ...] = ()) -> DictColumn:
     """Read `17850.0` as `17850`, a spreadsheet's `="007"` as `007`, and `missing` as no id."""
 
     def clean(values: pa.Array) -> pa.Array:
@@ -43,7 +36,7 @@ def clean_ids(ids: Coded, *, verbatim: bool, missing: tuple[str, ...] = ()) -> C
     return ids.map(clean)
 
 
-def missing_markers(ids: Coded) -> tuple[str, ...]:
+def missing_markers(ids: DictColumn) -> tuple[str, ...]:
     """Words such as `NULL` in a column that otherwise holds plain numbers.
 
     `NA` stays an id, unless it has far more rows than any of many others.

@@ -1,4 +1,7 @@
-"""Several values in one cell."""
+"""Several values in one cell.
+
+A real list (JSON, Parquet) is carried as text, with `LIST_SEPARATOR` before each element.
+"""
 
 import ast
 import json
@@ -8,7 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recsys.data.ingest.parse.text import LIST_MARK, flags, matches, share, trimmed
+from recsys.data.ingest.parse.text import flags, matches, share, trimmed
+from recsys.data.requests import LIST_SEPARATOR
 
 _BRACKETED = r"(?s)^(\[.*\]|\{[^:]*\})$"
 _SEPARATORS = ("|", ";", ",", " > ")
@@ -16,7 +20,7 @@ _SEPARATORS = ("|", ";", ",", " > ")
 
 def are_bracketed(values: pa.Array) -> bool:
     """Whether the cells are real lists, or lists as JSON, Python or PostgreSQL write them."""
-    return share(matches(values, f"^{LIST_MARK}|{_BRACKETED}")) > 0.8
+    return share(matches(values, f"^{LIST_SEPARATOR}|{_BRACKETED}")) > 0.8
 
 
 def find_separator(values: pa.Array, *, expected: bool) -> str | None:
@@ -41,12 +45,14 @@ def split_lists(values: pa.Array, separator: str | None) -> pa.Array:
     written = matches(values, _BRACKETED)
     marked = values
     if separator:
-        real = pc.starts_with(values, LIST_MARK)
-        marked = pc.if_else(real, values, pc.replace_substring(values, separator, LIST_MARK))
+        real = pc.starts_with(values, LIST_SEPARATOR)
+        marked = pc.if_else(real, values, pc.replace_substring(values, separator, LIST_SEPARATOR))
     if written.any():
-        cells = [LIST_MARK.join(_elements(cell)) for cell in values.filter(written).to_pylist()]
+        cells = [
+            LIST_SEPARATOR.join(_elements(cell)) for cell in values.filter(written).to_pylist()
+        ]
         marked = pc.replace_with_mask(marked, written, pa.array(cells, pa.string()))
-    lists = pc.split_pattern(marked, LIST_MARK)
+    lists = pc.split_pattern(marked, LIST_SEPARATOR)
     parts = trimmed(lists.flatten())
     owners = pc.list_parent_indices(lists).to_numpy()[flags(parts.is_valid())]
     offsets = np.searchsorted(owners, np.arange(len(values) + 1)).astype(np.int32)

@@ -1,4 +1,4 @@
-"""Columns as text, and as codes of their distinct values."""
+"""Columns as text, plain or dictionary-encoded."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,27 +9,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-LIST_MARK = "\x1f"
-"""Stands before each element of a real list (JSON, Parquet) while that is carried as text."""
 BLANKS = " \0\t\n\r\u00a0\u202f\u200b\ufeff"
 PLACEHOLDERS = (
-    "\\n",
-    "#n/a",
-    "#value!",
-    "#ref!",
-    "#div/0!",
-    "#name?",
-    "<na>",
-    "(not set)",
-    "(null)",
-)
+    "\\n", "#n/a", "#value!", "#ref!", "#div/0!", "#name?", "<na>", "(not set)", "(null)",
+)  # fmt: skip
 """What exports write for a missing cell, in lower case, and nobody means as a value."""
 MISSING_WORDS = ("null", "nan", "none", "n/a", "na", "nat", "nil", "undefined", "-", "--", "?")
 """Missing among numbers and times, but possible as an id or a name."""
 
 
 @dataclass(frozen=True)
-class Coded:
+class DictColumn:
     """A column as its distinct values and, for each row, a position in them or -1."""
 
     values: pa.Array
@@ -42,41 +32,41 @@ class Coded:
     def counts(self) -> NDArray[np.int64]:
         return np.bincount(self.codes + 1, minlength=len(self.values) + 1)[1:]
 
-    def map(self, change: Callable[[pa.Array], pa.Array]) -> "Coded":
+    def map(self, change: Callable[[pa.Array], pa.Array]) -> "DictColumn":
         """Change the values, merging those that become equal."""
         changed = change(self.values)
         if changed.equals(self.values):
             return self
         merged = _encode(changed)
-        return Coded(merged.values, self.spread(merged.codes, -1))
+        return DictColumn(merged.values, self.spread(merged.codes, -1))
 
-    def take(self, rows: NDArray[Any]) -> "Coded":
-        return Coded(self.values, self.codes[rows])
+    def take(self, rows: NDArray[Any]) -> "DictColumn":
+        return DictColumn(self.values, self.codes[rows])
 
-    def sorted(self) -> "Coded":
+    def sorted(self) -> "DictColumn":
         """Keep only the values in use, in the order of their bytes."""
         used = np.flatnonzero(self.counts())
         used = used[pc.sort_indices(self.values.take(used)).to_numpy()]
         position = np.full(len(self.values), -1, np.int32)
         position[used] = np.arange(len(used))
-        return Coded(self.values.take(used), self.spread(position, -1))
+        return DictColumn(self.values.take(used), self.spread(position, -1))
 
     def decode(self) -> pa.Array:
         return self.values.take(pa.array(self.codes, mask=self.codes < 0))
 
 
-def encode(column: pa.ChunkedArray | pa.Array) -> Coded:
-    """Code a column as trimmed text. Empty cells are missing."""
+def encode(column: pa.ChunkedArray | pa.Array) -> DictColumn:
+    """Dictionary-encode a column as trimmed text. Empty cells are missing."""
     return _encode(column).map(lambda values: trimmed(as_text(values)))
 
 
-def _encode(column: pa.ChunkedArray | pa.Array) -> Coded:
+def _encode(column: pa.ChunkedArray | pa.Array) -> DictColumn:
     encoded = pc.dictionary_encode(column)
     chunks = encoded.chunks if isinstance(encoded, pa.ChunkedArray) else [encoded]
     if not chunks:
-        return Coded(pa.array([], column.type), np.empty(0, np.int32))
+        return DictColumn(pa.array([], column.type), np.empty(0, np.int32))
     codes = [chunk.indices.fill_null(-1).to_numpy() for chunk in chunks]
-    return Coded(chunks[-1].dictionary, np.concatenate(codes))
+    return DictColumn(chunks[-1].dictionary, np.concatenate(codes))
 
 
 def as_text(column: Any) -> Any:
@@ -123,15 +113,3 @@ def sample(column: Any, size: int = 1000) -> pa.Array:
             else as_text(chunk)
         )
     return trimmed(pa.concat_arrays(parts)).drop_null()
-
-
-def quoted(value: object) -> str:
-    """A cell or a name for a message: short, and with control characters spelled out."""
-    text = str(value)
-    return repr(text if len(text) <= 60 else text[:57] + "...")
-
-
-def listing(values: Any, limit: int = 20) -> str:
-    values = list(values)
-    more = f" and {len(values) - limit:,} more" if len(values) > limit else ""
-    return ", ".join(map(quoted, values[:limit])) + more

@@ -1,6 +1,6 @@
 """A column of times in any spelling, as microseconds since 1970 in UTC."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,18 +8,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from recsys.data.histories import NO_TIME
 from recsys.data.ingest.parse.dates import CLOCK, ORDERS, read_date
 from recsys.data.ingest.parse.numbers import parse_numbers
-from recsys.data.ingest.parse.text import as_text, encode, matches, quoted, sample, share
+from recsys.data.ingest.parse.text import as_text, encode, matches, sample, share
+from recsys.data.split import DAY
 from recsys.errors import InputError
+from recsys.messages import quoted
 from recsys.schema import DateOrder, TimeFormat
 
-NO_TIME = np.iinfo(np.int64).min
 Micros = NDArray[np.int64]
 
 _SECOND = 1_000_000
-_DAY = 86_400 * _SECOND
-_YEAR_1900, _YEAR_2200 = -25_567 * _DAY, 84_006 * _DAY
+_YEAR_1900, _YEAR_2200 = -25_567 * DAY, 84_006 * DAY
 _SERIAL_1970 = 25_569
 _CLOCK = r":(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d|60)(?:[.,](?P<fraction>\d{1,6})\d*)?)?"
 _ONLY_CLOCK = r"(?i)^\d\d?:\d\d(:\d\d([.,]\d+)?)?\s*([ap]\.?m\.?)?$"
@@ -67,7 +68,7 @@ def look_like_clocks(cells: pa.Array) -> bool:
 
 
 def is_date(cell: str) -> bool:
-    return bool((_read_dates(pa.array([cell])) != NO_TIME).any())
+    return bool((_date_table(_cut_clock(pa.array([cell]))[0].to_pylist()) != NO_TIME).any())
 
 
 def _is_counter(cells: pa.Array) -> bool:
@@ -120,7 +121,7 @@ def _from_numbers(numbers: NDArray[Any], counter: bool) -> Micros:
 def _from_serial(days: NDArray[Any]) -> Micros:
     """Eight decimals of a day cannot hold milliseconds, so those mean whole seconds."""
     step = np.where(np.abs(days - np.round(days, 8)) < 1e-11, _SECOND, 1000)
-    return np.round((days - _SERIAL_1970) * (_DAY / step)).astype(np.int64) * step
+    return np.round((days - _SERIAL_1970) * (DAY / step)).astype(np.int64) * step
 
 
 def _from_digits(digits: Micros) -> Micros:
@@ -136,43 +137,24 @@ def _read_text(
     chunks: list[pa.Array], counter: bool, fallback: DateOrder | None, forced: DateOrder | None
 ) -> tuple[Micros, DateOrder | None]:
     """Read under every order of day and month, and keep the one that the whole column fits."""
-    known: dict[str, tuple[int | None, ...]] = {}
-    parts = [_read_every_way(chunk, counter, known) for chunk in chunks]
-    order = forced or _choose_order(known, fallback)
-    index = ORDERS.index(order or "dmy")
-    return np.concatenate([part.pick(index) for part in parts]), order
+    keys, rests = zip(*(_hours_and_rest(chunk, counter) for chunk in chunks), strict=True)
+    hours = encode(pa.chunked_array(keys))
+    texts = hours.values.to_pylist()
+    table = _date_table(texts)
+    order = forced or _choose_order(texts, table, fallback)
+    starts = hours.spread(table[:, ORDERS.index(order or "dmy")], NO_TIME)
+    return np.where(starts == NO_TIME, NO_TIME, starts + np.concatenate(rests)), order
 
 
-@dataclass(frozen=True)
-class _Readings:
-    """For each row a position in `starts` (one column per order), and what to add to it."""
-
-    starts: Micros
-    position: NDArray[np.int32]
-    extra: Micros
-
-    def pick(self, order: int) -> Micros:
-        start = self.starts[self.position, order]
-        return np.where(start == NO_TIME, NO_TIME, start + self.extra)
-
-
-def _read_every_way(
-    chunk: pa.Array, counter: bool, known: dict[str, tuple[int | None, ...]]
-) -> _Readings:
+def _hours_and_rest(chunk: pa.Array, counter: bool) -> tuple[pa.Array, Micros]:
+    """For each cell a written hour, and the time since. A number counts from 1970."""
     cells = encode(chunk)
     numeric = matches(cells.values, r"^[^:/a-df-zA-DF-Z]*$")
     numbers = np.full(len(cells.values), NO_TIME)
     numbers[numeric] = _read_numbers(cells.values.filter(numeric), counter)
-    dated = numbers == NO_TIME
-    keys, extra = _cut_clock(cells.values.filter(dated))
-    hours = encode(keys)
-    texts = hours.values.to_pylist()
-    known.update({text: read_date(text) for text in texts if text not in known})
-    # Two more rows: zero, to which a number's time is added, and no time for missing cells.
-    starts = _stack([*(known[text] for text in texts), (0, 0, 0), (None, None, None)])
-    position = np.full(len(numbers), len(texts), np.int32)
-    position[dated], numbers[dated] = hours.codes, extra
-    return _Readings(starts, cells.spread(position, -1), cells.spread(numbers, 0))
+    hours, rest = _cut_clock(cells.values)
+    hours = replace(cells, values=pc.if_else(numbers == NO_TIME, hours, "1970-01-01"))
+    return hours.decode(), cells.spread(np.where(numbers == NO_TIME, rest, numbers), 0)
 
 
 def _read_numbers(text: pa.Array, counter: bool) -> Micros:
@@ -188,6 +170,7 @@ def _read_numbers(text: pa.Array, counter: bool) -> Micros:
 def _cut_clock(text: pa.Array) -> tuple[pa.Array, Micros]:
     """Each text less its minutes and seconds, and those in microseconds."""
     text = pc.replace_substring(text, CLOCK, " ")
+    text = pc.replace_substring_regex(text, r"^(\d{8}[Tt]\d\d)(\d\d)(\d\d)", r"\1:\2:\3")
     parts = pc.extract_regex(text, rf"^(?P<before>[^:]*){_CLOCK}(?P<after>.*)$")
     before, minute, second, fraction, after = parts.flatten()
 
@@ -198,37 +181,23 @@ def _cut_clock(text: pa.Array) -> tuple[pa.Array, Micros]:
     return keys, (number(minute, 2) * 60 + number(second, 2)) * _SECOND + number(fraction, 6)
 
 
-def _read_dates(text: pa.Array) -> Micros:
-    return _date_table(_cut_clock(text)[0].to_pylist())
-
-
 def _date_table(texts: list[str]) -> Micros:
-    return _stack([read_date(text) for text in texts])
-
-
-def _stack(readings: list[tuple[int | None, ...]]) -> Micros:
-    rows = [[NO_TIME if time is None else time for time in reading] for reading in readings]
+    """A row for each text, and a column for each of `ORDERS`."""
+    rows = [[NO_TIME if time is None else time for time in read_date(text)] for text in texts]
     return np.array(rows, np.int64).reshape(-1, len(ORDERS))
 
 
-def _choose_order(
-    known: dict[str, tuple[int | None, ...]], fallback: DateOrder | None
-) -> DateOrder | None:
-    texts = [text for text, times in known.items() if len(set(times)) > 1]
-    if not texts:
+def _choose_order(texts: list[str], table: Micros, fallback: DateOrder | None) -> DateOrder | None:
+    open_rows = np.flatnonzero((table != table[:, :1]).any(axis=1))
+    if not len(open_rows):
         return None
-    table = _stack([known[text] for text in texts])
+    texts, table = [texts[row] for row in open_rows], table[open_rows]
     fits = table != NO_TIME
     day_only, month_only = fits[:, 0] & ~fits[:, 1], fits[:, 1] & ~fits[:, 0]
     fewer, more = sorted((day_only.sum(), month_only.sum()))
     if fewer > 0.05 * more and not fits[:, 2].all():
         one, other = (_shown(texts[mask.argmax()]) for mask in (day_only, month_only))
         raise OpenDateOrder(f"{one} has the day first but {other} has the month first")
-    return _best_order(texts, table, fallback)
-
-
-def _best_order(texts: list[str], table: Micros, fallback: DateOrder | None) -> DateOrder | None:
-    fits = table != NO_TIME
     counts = fits.sum(axis=0)
     best = [index for index in range(len(ORDERS)) if counts[index] == counts.max()]
     if fallback and ORDERS.index(fallback) in best:
