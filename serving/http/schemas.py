@@ -55,14 +55,12 @@ class ListRequest(_Strict):
 class RecommendRequest(ListRequest):
     """Asks for each user's list."""
 
-    model_config = ConfigDict(json_schema_extra={"examples": [{"users": [{"user_id": "u1"}]}]})
     users: list[User] = Field(max_length=MAX_LISTS, fail_fast=True)
 
 
 class SimilarRequest(ListRequest):
     """Asks for each item's related items."""
 
-    model_config = ConfigDict(json_schema_extra={"examples": [{"items": ["i1"]}]})
     items: list[Id] = Field(max_length=MAX_LISTS, fail_fast=True)
 
 

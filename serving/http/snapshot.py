@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from recsys.data.arrays import FloatArray, IntArray
@@ -43,6 +44,9 @@ class Snapshot:
         self._services = {
             name: Service(bundle, catalogue, rules, fresh) for name, rules in filters.items()
         }
+        popularity = np.where(catalogue.listed, catalogue.item_scores("popular"), -np.inf)
+        best = np.argsort(-popularity, kind="stable")[: min(3, catalogue.listed.sum())]
+        self.popular_items: list[str] = catalogue.ids.take(best).to_pylist()
 
     def warm_up(self) -> None:
         """Take every path once: it fills the caches, and shows a model that cannot answer."""

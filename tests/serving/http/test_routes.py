@@ -14,6 +14,7 @@ import pytest
 
 import recsys
 from recsys.serving.http import schemas
+from tests import browser
 from tests.serving.http.servers import as_table, ask, metric, serving, wait_for
 from tests.serving.jobs import assert_same_lists, lists_of
 
@@ -167,6 +168,33 @@ def test_the_docs_page_loads_everything_from_the_server(server):
     links = re.findall(r'(?:src|href)="([^"]+)"', page)
     assert "://" not in page and len(links) >= 2
     assert all(server.get(link).status_code == 200 for link in links)
+
+
+def test_the_examples_work_and_name_no_real_user(server, model):
+    spec = httpx.get(f"{server.url}/openapi.json", trust_env=False)
+    routes = {path: each["post"] for path, each in spec.json()["paths"].items() if "post" in each}
+
+    assert not any(f'"{user}"' in spec.text for user in lists_of(model.recommend(k=1)))
+    assert len(routes) >= 2
+    for path, route in routes.items():
+        for example in route["requestBody"]["content"]["application/json"]["examples"].values():
+            answer = server.post(path, json=example["value"]).json()
+            assert "ignored_events" not in answer
+            assert all(each["items"] for each in answer.get("results", [answer])), example
+
+
+def test_a_browser_gets_from_the_root_to_a_personal_list(server):
+    with browser.opened(server.url) as page:
+        page.get_by_role("button", name="Authorize", exact=True).click()
+        page.locator(".auth-container input").fill(KEY)
+        page.get_by_label("Apply credentials").click()
+        page.get_by_role("button", name="Close").click()
+        page.get_by_text("/v1/recommend").click()
+        with page.expect_response("**/v1/recommend") as sent:
+            page.get_by_role("button", name="Execute").click()
+        (result,) = sent.value.json()["results"]
+
+    assert result["personalized"] and len(result["items"]) == 5
 
 
 def test_schemathesis_finds_no_fault(server, tmp_path):

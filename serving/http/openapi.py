@@ -1,0 +1,81 @@
+"""The description behind `/docs`, with examples that work on the live model as they stand.
+
+Anybody may read it, so an example never names a real user.
+"""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+from fastapi import FastAPI
+from pydantic import BaseModel
+from pydantic.json_schema import models_json_schema
+
+from recsys.serving.http import schemas
+from recsys.serving.http.reloader import Reloader
+
+ERRORS = {
+    401: "The server has a key, and the request does not.",
+    408: "The body came too slowly.",
+    413: f"The body is over {schemas.MAX_BODY_BYTES:,} bytes.",
+    422: "The body is not as described, is past a limit, or names an unknown filter.",
+    503: "The server is overloaded.",
+}
+_REFERENCE = "#/components/schemas/{model}"
+_VISITOR = "example-visitor"
+
+Examples = Callable[[list[str]], dict[str, dict[str, Any]]]
+"""Gets the ids of up to three popular items, and gives request bodies by their titles."""
+
+EXAMPLES: dict[type[BaseModel], Examples] = {
+    schemas.RecommendRequest: lambda items: {
+        "A visitor who has just chosen an item": {
+            "users": [{"user_id": _VISITOR, "recent_events": [{"item_id": items[0]}]}],
+            "k": 5,
+        },
+        "By id alone: put in one of your users, since an unknown one gets the fallback list": {
+            "users": [{"user_id": _VISITOR}],
+            "k": 5,
+        },
+    },
+    schemas.SimilarRequest: lambda items: {"A popular item": {"items": items[:1], "k": 5}},
+}
+"""Every list route's request needs an entry."""
+
+
+def list_route(request: type[BaseModel], response: type[BaseModel]) -> dict[str, Any]:
+    """Options of a route. `Admission` reads bodies itself, so FastAPI cannot infer them."""
+    content = {"application/json": {"schema": {"$ref": _REFERENCE.format(model=request.__name__)}}}
+    return {
+        "response_model": response,
+        "responses": {
+            code: {"model": schemas.Problem, "description": text} for code, text in ERRORS.items()
+        },
+        "openapi_extra": {"requestBody": {"required": True, "content": content}},
+    }
+
+
+def describe(app: FastAPI, reloader: Reloader, filters: Collection[str], *, has_key: bool) -> None:
+    """Add the requests, this server's filters and its key to what FastAPI has found."""
+    spec = app.openapi()
+    operations = [each for methods in spec["paths"].values() for each in methods.values()]
+    _, found = models_json_schema([(r, "validation") for r in EXAMPLES], ref_template=_REFERENCE)
+    for request in EXAMPLES:
+        found["$defs"][request.__name__]["properties"]["filter"]["enum"] = [*filters, None]
+    spec["components"]["schemas"] |= found["$defs"]
+    if has_key:
+        spec["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        for operation in operations:
+            if "401" in operation["responses"]:
+                operation["security"] = [{"key": []}]
+    by_reference = {_REFERENCE.format(model=r.__name__): make for r, make in EXAMPLES.items()}
+
+    def with_current_examples() -> dict[str, Any]:
+        items = reloader.snapshot.popular_items
+        for operation in operations:
+            if "requestBody" in operation:
+                body = operation["requestBody"]["content"]["application/json"]
+                examples = by_reference[body["schema"]["$ref"]](items)
+                body["examples"] = {title: {"value": value} for title, value in examples.items()}
+        return spec
+
+    app.openapi = with_current_examples  # type: ignore[method-assign]
