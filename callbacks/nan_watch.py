@@ -13,7 +13,7 @@ import numpy as np
 from recsys.callbacks.base import Callback, Logs
 from recsys.callbacks.introspection import progress, values
 from recsys.callbacks.introspection.components import Component, find_components
-from recsys.callbacks.introspection.kinds import is_a, is_keras_3
+from recsys.callbacks.introspection.kinds import backend_of, is_a, is_keras_3
 from recsys.callbacks.notices import Notices, warn
 from recsys.callbacks.writing import files
 from recsys.callbacks.writing import logs as log_values
@@ -125,8 +125,9 @@ class NanWatch(Callback):
         return None
 
     def _bad_weight(self) -> tuple[str, str] | None:
-        if hasattr(self.model, "state_sync"):
-            self.model.state_sync()  # On JAX, the model lacks its weights during an epoch.
+        if backend_of(self.model) == "jax":
+            # The model lacks its weights during an epoch. Keras has renamed the method.
+            (getattr(self.model, "state_sync", None) or self.model.jax_state_sync)()
         with self._notices.catching("NanWatch's scan of the weights"):
             for weight in self._watched_weights():
                 if bad := self._count_bad(weight):

@@ -7,10 +7,12 @@ from typing import Any
 from recsys.callbacks.base import Callback, Logs
 from recsys.callbacks.introspection import graph, progress
 from recsys.callbacks.introspection.components import find_components
+from recsys.callbacks.introspection.kinds import backend_of, is_a, is_keras_3
 from recsys.callbacks.notices import Notices, Skip, warn
 from recsys.callbacks.writing import files, summaries, weights
 from recsys.callbacks.writing import logs as log_values
 from recsys.callbacks.writing.events import EventWriter
+from recsys.callbacks.writing.layer_summaries import RecordingFunction
 from recsys.callbacks.writing.profiling import Profiler, parse_range, save_abandoned
 from recsys.callbacks.writing.projector import EmbeddingExporter, Metadata
 from recsys.errors import InputError
@@ -31,6 +33,7 @@ class SafeTensorBoard(Callback):
         write_images: Add a picture of each weight to its histogram.
         write_steps_per_second: Log the speed of training.
         update_freq: `"epoch"`, `"batch"`, or the number of batches between `batch_*` points.
+            With batches, `tf.summary` calls inside the model are recorded too.
         profile_batch: A batch, or the first and last, to profile, counted from 1 in each `fit`.
         embeddings_freq: Epochs between exports of `Embedding` layers to the Projector.
         embeddings_metadata: A label file for all embeddings, or one for each layer name or path.
@@ -70,7 +73,8 @@ class SafeTensorBoard(Callback):
         self._is_chief = True
         self._is_graph_due = False
         self._graph_id: int | None = None
-        self._per_execution = 1
+        self._per_execution, self._test_batches = 1, 0
+        self._rates: dict[str, Any] | None = None
         self._open(files.absolute(self.log_dir))
 
     def _open(self, folder: str) -> None:
@@ -94,6 +98,13 @@ class SafeTensorBoard(Callback):
         with self._notices.catching(f"log_dir {self.log_dir}"):
             if files.absolute(self.log_dir) != self._folder:
                 self._open(files.absolute(self.log_dir))
+        if self._records_layers:
+            with self._catching_layers():
+                self._per_execution = progress.steps_per_execution(model)
+                if not is_keras_3(model):
+                    # Keras 2 takes hold of this function before it calls any hook of a test.
+                    model.make_test_function()
+                    RecordingFunction.of(model, "test_function")
 
     def on_train_begin(self, logs: Logs = None) -> None:
         self._batches.begin_fit(self.params)
@@ -102,13 +113,19 @@ class SafeTensorBoard(Callback):
             with self._catching_profile():
                 self._per_execution = progress.steps_per_execution(self.model)
                 save_abandoned()
-        self._profiler = Profiler(self._train.folder, self._profiled)
+        self._profiler = Profiler(self._train.folder, self._profiled, backend_of(self.model))
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
+        self._rates = None
         with self._notices.catching("the count of batches"):
             self._batches.begin_epoch(epoch, self.model)
 
     def on_train_batch_begin(self, batch: int, logs: Logs = None) -> None:
+        if self._rates is None and self._is_chief:
+            # Other callbacks change the rate as an epoch begins or ends, before or after this one.
+            self._rates = self._learning_rates(schedules=False)
+        if self._records_layers:
+            self._begin_recording("train_function", *self._batches.next(batch, self._per_execution))
         if self._follows_batches:
             with self._catching_profile():
                 self._profiler.begin_batch(self._batches.done_in_fit, self._per_execution)
@@ -123,7 +140,19 @@ class SafeTensorBoard(Callback):
             every = self.update_freq
             if isinstance(every, int) and self._batches.passed_multiple_of(every):
                 self._log_batch(logs)
+        if self._records_layers:
+            self._end_recording("train_function", self._train)
         super().on_train_batch_end(batch, logs)
+
+    def on_test_batch_begin(self, batch: int, logs: Logs = None) -> None:
+        if self._records_layers:
+            before = self._test_batches
+            self._test_batches += self._per_execution
+            self._begin_recording("test_function", before, self._test_batches)
+
+    def on_test_batch_end(self, batch: int, logs: Logs = None) -> None:
+        if self._records_layers:
+            self._end_recording("test_function", self._validation)
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
         if not self._is_chief:
@@ -150,15 +179,48 @@ class SafeTensorBoard(Callback):
             with self._catching_profile():
                 self._profiler.end_fit(self._batches.done_in_fit)
             self._train.flush()
+            self._validation.flush(create=False)
 
     @property
     def _follows_batches(self) -> bool:
         wanted = self.update_freq != "epoch" or self.write_steps_per_second or self._profiled[1]
         return self._is_chief and bool(wanted)
 
-    def _implements_train_batch_hooks(self) -> bool:
-        is_extended = self._overrides("on_train_batch", "on_batch", base=SafeTensorBoard)
-        return self._follows_batches or is_extended
+    @property
+    def _records_layers(self) -> bool:
+        wanted = self.update_freq != "epoch" and self._is_chief
+        return wanted and is_a(self.model, "Model") and backend_of(self.model) == "tensorflow"
+
+    @property
+    def async_safe(self) -> bool:
+        stems = "on_train_batch", "on_batch", "on_test_batch"
+        return not self._follows_batches and not self._overrides(*stems, base=SafeTensorBoard)
+
+    def _implements_test_batch_hooks(self) -> bool:
+        return self.update_freq != "epoch" or self._overrides("on_test_batch", base=SafeTensorBoard)
+
+    def _learning_rates(self, *, schedules: bool) -> dict[str, Any]:
+        with self._notices.catching("the learning rate"):
+            rates = progress.learning_rates(
+                getattr(self.model, "optimizer", None), schedules=schedules
+            )
+            return {key: log_values.to_array(rate).copy() for key, rate in rates.items()}
+        return {}
+
+    def _begin_recording(self, function: str, before: int, after: int) -> None:
+        """For the execution that takes the count of batches from `before` to `after`."""
+        with self._catching_layers():
+            is_due = after // int(self.update_freq) > before // int(self.update_freq)
+            RecordingFunction.of(self.model, function).begin(
+                self._notices, after if is_due else None
+            )
+
+    def _end_recording(self, function: str, writer: EventWriter) -> None:
+        with self._catching_layers():
+            RecordingFunction.of(self.model, function).end(writer)
+
+    def _catching_layers(self) -> Any:
+        return self._notices.catching("the model's own summaries")
 
     def _catching_profile(self) -> Any:
         return self._notices.catching(f"the profile in {self._train.folder}")
@@ -170,16 +232,18 @@ class SafeTensorBoard(Callback):
                 entries.setdefault("steps_per_second", self._batches.batch_speed())
             found = log_values.summarise(entries, "batch_{}", self._notices)
             self._train.summary(summaries.summary(found), self._batches.done, urgent=False)
-        self._log_graphs()
+        if backend_of(self.model) != "jax":  # There, a model lacks its variables during an epoch.
+            self._log_graphs()
 
     def _log_epoch(self, epoch: int, logs: Logs) -> None:
         entries: dict[str, Any] = {}
-        with self._notices.catching("the learning rate"):
-            entries |= progress.learning_rates(getattr(self.model, "optimizer", None))
         with self._notices.catching("the epoch logs"):
             if self.write_steps_per_second:
                 entries["steps_per_second"] = self._batches.epoch_speed()
             entries.update(log_values.flatten(logs))
+        # A schedule is read as the epoch ends, as in the stock callback.
+        entries |= self._learning_rates(schedules=True) | (self._rates or {})
+        self._rates = None
         held_out = {key[4:]: entries.pop(key) for key in list(entries) if key.startswith("val_")}
         self._write(self._train, entries, "epoch_{}", epoch)
         self._write(self._validation, held_out, "epoch_{}", epoch)
@@ -206,6 +270,10 @@ class SafeTensorBoard(Callback):
         self._train.text(
             f"skipped/{skip.place}", summaries.escape_markdown(str(skip)), persistent=True
         )
+
+
+# KerasTuner gives each trial a folder of its own only if the callback's class has this name.
+SafeTensorBoard.__name__ = "TensorBoard"
 
 
 def _frequency(name: str, value: object, remedy: str = "Give a whole number, or 0.") -> int:

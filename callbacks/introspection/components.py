@@ -20,7 +20,7 @@ _BOOKKEEPING = {
     *_REGISTERS,
     *("_train_counter", "_test_counter", "_predict_counter", "_steps_per_execution"),
     *("optimizer", "_obj_reference_counts_dict", "_self_unconditional_checkpoint_dependencies"),
-    "_self_unconditional_dependency_names",
+    *("_self_unconditional_dependency_names", "_modules", "_torch_params"),
 }
 _LONGEST_SEARCHED = 1000
 
@@ -107,7 +107,9 @@ class _Search:
 def _members(holder: Any) -> Iterator[tuple[str, Any]]:
     attributes = vars(holder)
     is_network = is_a(holder, "Functional", "Sequential")
-    for name, value in attributes.items():
+    # PyTorch moves the attributes that are layers into a dictionary.
+    named = attributes | ({} if is_network else attributes.get("_modules", {}))
+    for name, value in named.items():
         if name not in _BOOKKEEPING and not (is_network and name.startswith("_")):
             yield from _leaves(name.lstrip("_"), value, set())
     for register in _REGISTERS:

@@ -7,6 +7,7 @@ from typing import Any
 from recsys.callbacks.introspection.kinds import is_a
 from recsys.callbacks.notices import UnloggableError
 from recsys.callbacks.writing import summaries
+from recsys.callbacks.writing.layer_summaries import RecordingFunction
 
 _LARGEST_CONSTANT = 1024
 
@@ -17,6 +18,7 @@ def traced_graph(model: Any) -> Any:
     Tracing it afresh would run the user's Python again, with whatever effects that has.
     """
     start = getattr(model, "train_tf_function", None) or getattr(model, "train_function", None)
+    start = start.function if isinstance(start, RecordingFunction) else start
     for function in _tf_functions(start, set()):
         traced = function._concrete_variable_creation_fn
         if traced is not None and traced.graph.get_operations():

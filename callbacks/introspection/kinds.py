@@ -1,6 +1,7 @@
 """Recognising Keras's and TensorFlow's classes without importing them."""
 
 import functools
+import sys
 
 _FRAMEWORKS = {"keras", "tf_keras", "tensorflow"}
 
@@ -13,6 +14,11 @@ def is_a(thing: object, *class_names: str) -> bool:
 
 def is_keras_3(model: object) -> bool:
     return is_a(model, "KerasSaveable")
+
+
+def backend_of(model: object) -> str:
+    """`tensorflow`, `jax` or `torch`. Only Keras 3 has a choice."""
+    return sys.modules["keras"].backend.backend() if is_keras_3(model) else "tensorflow"
 
 
 @functools.lru_cache(maxsize=1024)

@@ -45,10 +45,14 @@ class BatchCounter:
     def begin_batch(self) -> None:
         self._batch_began = time.perf_counter()
 
+    def next(self, batch: int, per_execution: int) -> tuple[int, int]:
+        """What `before` and `done` will be after the execution that begins with this batch."""
+        in_epoch = min(batch + per_execution, self._per_epoch or batch + per_execution)
+        return self.done, self._epoch_start + in_epoch
+
     def end_batch(self, batch: int) -> None:
         # Keras 3 numbers an epoch's last execution as if it were a full one.
-        in_epoch = min(batch + 1, self._per_epoch or batch + 1)
-        self.before, self.done = self.done, self._epoch_start + in_epoch
+        self.before, self.done = self.next(batch, 1)
         self._batch_ended = time.perf_counter()
 
     def passed_multiple_of(self, batches: int) -> bool:
@@ -77,20 +81,24 @@ def steps_per_execution(model: Any) -> int:
     return int(values.read(steps))
 
 
-def learning_rates(optimizer: Any, key: str = "learning_rate") -> dict[str, Any]:
+def learning_rates(
+    optimizer: Any, key: str = "learning_rate", *, schedules: bool = True
+) -> dict[str, Any]:
     """Return the current rate, or one for each part of a composite optimiser."""
     optimizer = getattr(optimizer, "inner_optimizer", optimizer)
     if hasattr(optimizer, "optimizers"):
         rates: dict[str, Any] = {}
         for index, inner in enumerate(optimizer.optimizers):
             # Keras 3 tags these by name. The optimisers that tfrs combines have none.
-            rates |= learning_rates(inner, f"{key}_{getattr(inner, 'name', index)}")
+            rates |= learning_rates(
+                inner, f"{key}_{getattr(inner, 'name', index)}", schedules=schedules
+            )
         return rates
     rate = getattr(optimizer, "_learning_rate", None)
     if not is_a(rate, "LearningRateSchedule"):
         rate = getattr(optimizer, "learning_rate", None)
     if is_a(rate, "LearningRateSchedule"):
-        rate = rate(values.read(optimizer.iterations))  # type: ignore[misc]
+        rate = rate(values.read(optimizer.iterations)) if schedules else None  # type: ignore[misc]
     return {} if rate is None else {key: rate() if callable(rate) else rate}
 
 

@@ -16,10 +16,13 @@ from recsys.callbacks.writing.summaries import escape_markdown as escape_markdow
 
 _LARGEST_BACKLOG = 4 * 2**20
 _SECONDS_BETWEEN_UPLOADS = 30
+_LARGEST_OBJECT = 2**20
+"""An object store cannot append, so each write uploads the whole file, up to this size."""
 
 # A running TensorBoard follows only the newest file of a folder, so a process's writers share
-# one. Maps (process, folder) to the file and the length at which we left it.
-_current: dict[tuple[int, str], tuple[str, int]] = {}
+# one. Maps (process, folder) to the file, the length at which we left it, and the first file
+# of the unbroken series that it belongs to.
+_current: dict[tuple[int, str], tuple[str, int, str]] = {}
 _lock = threading.Lock()
 
 
@@ -35,7 +38,8 @@ class EventWriter:
         self.notices = notices or Notices()
         self._backlog = b""
         self._persistent = b""
-        self._path: str | None = None
+        self._series: str | None = None
+        self._is_failing = False
         self._last_flush = float("-inf")
 
     def scalars(self, values: Mapping[str, float], step: int) -> None:
@@ -71,18 +75,21 @@ class EventWriter:
         """Write a serialised `GraphDef`."""
         self._add(event_pb2.Event(wall_time=time.time(), graph_def=graph_def), persistent=True)
 
-    def flush(self) -> None:
-        """Write what is held back, and see that the folder has an event file, as a run must."""
-        self._last_flush = time.monotonic()
+    def flush(self, *, create: bool = True) -> None:
+        """Write what is held back. With `create`, see that the run has an event file."""
+        if not create and not self._backlog:
+            return
         try:
             with _lock:
                 vanished = self._write()
         except Exception as error:
+            self._last_flush, self._is_failing = time.monotonic(), True
             if len(self._backlog) > _LARGEST_BACKLOG:
                 self._backlog = b""
             reason = f"cannot be written. {describe(error)} Logging resumes as soon as it can."
             self.notices.report(self.folder, reason)
         else:
+            self._last_flush, self._is_failing = time.monotonic(), False
             if vanished:
                 reason = "were deleted or changed during the run. Logging goes on in a new file."
                 self.notices.report(f"earlier events in {self.folder}", reason)
@@ -94,23 +101,25 @@ class EventWriter:
             if persistent:
                 self._persistent += record
         is_due = time.monotonic() - self._last_flush > _SECONDS_BETWEEN_UPLOADS
-        if urgent or is_due or not files.is_remote(self.folder):
+        # Each try of a store that does not answer holds up training until it times out.
+        if (urgent and not self._is_failing) or is_due or not files.is_remote(self.folder):
             self.flush()
 
     def _write(self) -> bool:
         """Append the backlog. Return whether the file that we last wrote to had to be given up."""
         key = (os.getpid(), self.folder)
-        path, length = _current.get(key, ("", 0))
-        data = b""
-        if not path or files.size(path) != length:
+        path, length, series = _current.get(key, ("", 0, ""))
+        data, is_lost = b"", not path or files.size(path) != length
+        if is_lost or (files.is_remote(path) and length > _LARGEST_OBJECT):
             files.make_folder(self.folder)
             path, length = os.path.join(self.folder, _new_name()), 0
+            series = path if is_lost else series
             data = _record(event_pb2.Event(wall_time=time.time(), file_version="brain.Event:2"))
-        vanished = self._path not in (None, path)
+        vanished = self._series not in (None, series)
         data += (self._persistent if vanished else b"") + self._backlog
         files.append(path, data)
-        _current[key] = (path, length + len(data))
-        self._path, self._backlog = path, b""
+        _current[key] = (path, length + len(data), series)
+        self._series, self._backlog = series, b""
         return vanished
 
 

@@ -5,7 +5,11 @@ import glob
 import operator
 import os
 import shutil
+import sys
+import tempfile
 import weakref
+from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from recsys.callbacks.notices import UnloggableError
@@ -43,8 +47,9 @@ def save_abandoned() -> None:
 class Profiler:
     """Records once, from the execution that holds the first batch to that with the last."""
 
-    def __init__(self, folder: str, batches: tuple[int, int]) -> None:
-        self._folder = folder
+    def __init__(self, folder: str, batches: tuple[int, int], backend: str = "tensorflow") -> None:
+        self._backend = backend
+        self._run = self._folder = folder
         self._first, self._last = batches
         self._is_waiting = self._last > 0
         self._session: weakref.finalize[Any, Any] | None = None
@@ -53,12 +58,15 @@ class Profiler:
     def begin_batch(self, done: int, per_execution: int) -> None:
         if self._is_waiting and done + per_execution >= self._first:
             self._is_waiting = False
-            _api().start(self._folder)
+            if self._run.startswith(files.S3):  # The profiler cannot write there itself.
+                self._scratch = tempfile.TemporaryDirectory()
+                self._folder = self._scratch.name
+            _api(self._backend).start(self._folder)
             # After an interrupt no hook is called, and the recording would grow for ever.
-            self._session = weakref.finalize(self, _discard)
+            self._session = weakref.finalize(self, _discard, self._backend)
             _profilers.add(self)
         if self._session:
-            self._step = _api().Trace("batches", step_num=done + 1, _r=1)
+            self._step = _api(self._backend).Trace("batches", step_num=done + 1, _r=1)
             self._step.__enter__()
 
     def end_batch(self, done: int) -> None:
@@ -84,21 +92,35 @@ class Profiler:
         earlier = set(glob.glob(recordings))
         try:
             files.make_folder(home)
-            _api().stop()
+            _api(self._backend).stop()
         except Exception:
             for unfinished in set(glob.glob(recordings)) - earlier:
                 shutil.rmtree(unfinished, ignore_errors=True)  # The Profile tab would offer it.
             raise
         finally:
             session()
+        if self._folder != self._run:
+            with self._scratch:
+                for file in Path(home).glob("*/*"):
+                    name = str(file.relative_to(self._folder))
+                    files.replace(os.path.join(self._run, name), file.read_bytes())
 
 
-def _discard() -> None:
+def _discard(backend: str) -> None:
     with contextlib.suppress(Exception):
-        _api().stop(save=False)
+        _api(backend).stop(save=False)
 
 
-def _api() -> Any:
+def _api(backend: str) -> Any:
+    if backend == "jax":
+        profiler = sys.modules["jax"].profiler
+        return SimpleNamespace(
+            start=profiler.start_trace,
+            stop=lambda save=True: profiler.stop_trace(),
+            Trace=profiler.TraceAnnotation,
+        )
+    if backend != "tensorflow":
+        raise UnloggableError(f"the Profile tab cannot show {backend}. Use its own profiler.")
     import tensorflow as tf
 
     return tf.profiler.experimental

@@ -41,6 +41,69 @@ def keras_3(folder, first):
     }
 
 
+def tuner(folder):
+    import keras  # noqa: TID251
+    import keras_tuner
+    import numpy as np
+    import tensorflow as tf
+
+    from recsys.callbacks import SafeTensorBoard
+
+    class Summarising(keras.layers.Layer):
+        def call(self, inputs):
+            tf.summary.scalar("mean", tf.reduce_mean(inputs))
+            return inputs
+
+    def build(choices):
+        model = keras.Sequential([keras.Input((1,)), Summarising(), keras.layers.Dense(1)])
+        model.compile(keras.optimizers.SGD(choices.Choice("rate", [0.5, 0.25])), "mse")
+        return model
+
+    search = keras_tuner.GridSearch(build, "loss", directory=folder / "tuner")
+    logger, x = SafeTensorBoard(folder / "logs", update_freq=2, strict=True), np.ones((4, 1))
+    search.search(x, x, batch_size=1, validation_data=(x, x), callbacks=[logger], verbose=0)
+    return {name: trial.hyperparameters["rate"] for name, trial in search.oracle.trials.items()}
+
+
+def on_s3(folder):
+    """Trains with a `log_dir` on an S3 server on loopback, and copies the bucket to `folder`."""
+    import boto3
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", 23450, verbose=False)
+    server.start()
+    os.environ |= {
+        "AWS_ENDPOINT_URL": "http://127.0.0.1:23450",
+        "AWS_ACCESS_KEY_ID": "test",
+        "AWS_SECRET_ACCESS_KEY": "test",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "TF_USE_LEGACY_KERAS": "1",
+    }
+    bucket = boto3.resource("s3").create_bucket(Bucket="bucket")
+    from recsys.callbacks import SafeTensorBoard
+    from recsys.callbacks.writing.events import EventWriter
+    from tests.callbacks import toys
+
+    table = toys.keras.layers.Embedding(4, 2)
+    table.build(None)
+    model, options = toys.line(table=table), {"update_freq": 1, "embeddings_freq": 1}
+    logger = SafeTensorBoard("s3://bucket/logs", 1, profile_batch=2, strict=True, **options)
+    toys.fit(model, logger, validation_data=toys.points())
+    large = EventWriter("s3://bucket/large")
+    for step in range(3):
+        large.text("long", "x" * 600_000, step)
+    for stored in bucket.objects.all():
+        (folder / stored.key).parent.mkdir(parents=True, exist_ok=True)
+        bucket.download_file(stored.key, folder / stored.key)
+
+    missing, cut_off = SafeTensorBoard("s3://missing/logs"), SafeTensorBoard("s3://bucket/cut")
+    history = toys.fit(model, missing, cut_off, toys.after_epoch(0, server.stop), epochs=3)
+    told = {"large": large.notices, "missing": missing, "cut_off": cut_off}
+    places = {name: [skip.place for skip in each.skipped] for name, each in told.items()}
+    return places | {"epochs": len(history["loss"])}
+
+
 def mirrored(folder):
     from recsys.callbacks import SafeTensorBoard
 
@@ -86,8 +149,14 @@ def worker(folder, index):
 def normalising_model(strategy):
     import tf_keras as keras
 
+    from tests.callbacks import toys
+
     with strategy.scope():
-        stack = [keras.layers.BatchNormalization(name="norm"), keras.layers.Dense(1)]
+        stack = [
+            keras.layers.BatchNormalization(name="norm"),
+            toys.Summarising(),
+            keras.layers.Dense(1),
+        ]
         model = keras.Sequential([keras.Input((2,)), *stack])
         model.compile("sgd", "mse")
     return model

@@ -68,6 +68,19 @@ def test_keras_2_can_be_chosen_afterwards_and_replicas_are_combined(tmp_path):
     [(_, buckets)] = histograms["norm/moving_mean/histogram"]
     assert [buckets[0, 0], buckets[-1, 1]] == pytest.approx(sorted(result["moving_mean"]))
     assert len(histograms) == 6
+    assert board.steps(tmp_path / "train", "sequential/layer/mean") == [1, 2, 3]
+
+
+def test_each_trial_of_keras_tuner_gets_a_folder_with_its_own_layers_summaries(tmp_path):
+    rates = run(*PROGRAM, "tuner", tmp_path)
+
+    assert sorted(rates.values()) == [0.25, 0.5] and not (tmp_path / "logs/train").exists()
+    for trial, rate in rates.items():
+        logs = tmp_path / "logs" / trial / "execution0"
+        assert board.shown(logs / "train")["epoch_learning_rate"] == [(0, rate)]
+        for phase in ("train", "validation"):
+            scalars = board.shown(logs / phase)
+            assert [scalars[tag] for tag in scalars if tag.endswith("mean")] == [[(2, 1), (4, 1)]]
 
 
 def test_only_the_chief_writes_and_all_workers_stop_together(tmp_path):
@@ -78,3 +91,21 @@ def test_only_the_chief_writes_and_all_workers_stop_together(tmp_path):
     assert board.steps(tmp_path / "0/train", "norm/moving_mean/histogram", "histograms") == [0, 1]
     assert (tmp_path / "0/good.index").exists()
     assert not (tmp_path / "1").exists()
+
+
+def test_logs_go_to_s3_and_its_faults_do_not_stop_training(tmp_path):
+    result = run(*isolated(*PROGRAM, "on_s3", tmp_path))
+
+    assert result == {
+        "large": [],
+        "missing": ["s3://missing/logs/train"],
+        "cut_off": ["s3://bucket/cut/train"],
+        "epochs": 3,
+    }
+    train = tmp_path / "logs/train"
+    assert board.steps(train, "batch_loss") == [1, 2, 3, 4, 5, 6]
+    assert board.steps(tmp_path / "logs/validation", "epoch_loss") == [0, 1]
+    assert board.projected(tmp_path / "logs")["table"][0].shape == (4, 2)
+    assert list(train.glob("plugins/profile/*/*.xplane.pb"))
+    assert board.steps(tmp_path / "large", "long", "text") == [0, 1, 2]
+    assert len(list((tmp_path / "large").iterdir())) == 2

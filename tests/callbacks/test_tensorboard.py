@@ -1,6 +1,7 @@
 import copy
 import decimal
 import inspect
+import itertools
 import json
 import random
 import shutil
@@ -128,7 +129,7 @@ def test_batch_steps_carry_on_over_executions_and_fits_of_different_length(tmp_p
     assert board.steps(tmp_path / "train", "epoch_steps_per_second") == [0, 1]
 
 
-def test_batches_are_followed_only_on_request(tmp_path):
+def test_keras_waits_for_each_batch_only_on_request(tmp_path):
     class Extended(SafeTensorBoard):
         def on_batch_end(self, batch, logs=None):
             seen.append(batch)
@@ -137,8 +138,23 @@ def test_batches_are_followed_only_on_request(tmp_path):
     toys.fit(toys.line(eager=True), Extended(tmp_path, strict=True), epochs=1)
 
     assert seen == [0, 1, 2]
-    assert toys.is_called_for_batches(SafeTensorBoard(tmp_path, update_freq=2))
-    assert not toys.is_called_for_batches(SafeTensorBoard(tmp_path, 1, embeddings_freq=1))
+    assert SafeTensorBoard(tmp_path, 1, embeddings_freq=1).async_safe
+    assert not SafeTensorBoard(tmp_path, update_freq=2).async_safe
+    assert not Extended(tmp_path).async_safe
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+def test_the_rate_is_the_one_that_the_epoch_used_in_any_order_of_callbacks(order, tmp_path):
+    callbacks = [
+        SafeTensorBoard(tmp_path, strict=True),
+        keras.callbacks.ReduceLROnPlateau("loss", 0.5, patience=1, min_delta=1e9),
+        keras.callbacks.LearningRateScheduler(lambda epoch, rate: rate / 4),
+    ]
+    model = toys.line(keras.optimizers.SGD(1.0), eager=True)
+    toys.fit(model, *(callbacks[place] for place in order), data=toys.points(1), epochs=3)
+
+    rates = board.shown(tmp_path / "train")["epoch_learning_rate"]
+    assert rates == [(0, 1 / 4), (1, 1 / 16), (2, 1 / 128)]
 
 
 def test_the_profile_holds_the_execution_with_the_batch_and_opens_in_xprof(tmp_path):

@@ -20,6 +20,18 @@ class Line(keras.Model):
         return self.head(inputs)
 
 
+class Summarising(keras.layers.Layer):
+    """Passes its inputs on, after a `tf.summary` call on them."""
+
+    def __init__(self, summarise=lambda inputs: tf.summary.scalar("mean", tf.reduce_mean(inputs))):
+        super().__init__(name="layer")
+        self.summarise = summarise
+
+    def call(self, inputs):
+        self.summarise(inputs)
+        return inputs
+
+
 def line(optimizer="sgd", steps_per_execution=1, eager=False, **cargo):
     model = Line(**cargo)
     model.compile(optimizer, "mse", steps_per_execution=steps_per_execution, run_eagerly=eager)
