@@ -55,6 +55,8 @@ class IdFormat(Record):
     verbatim: bool = False
     """An ending `.0` is part of an id, and no trace of a float."""
     missing: tuple[str, ...] = ()
+    ignored: tuple[str, ...] = ()
+    """Ids that are left out of every file and request."""
     table_column: str | None = None
     """The id column of the item or user table."""
     table_header: tuple[str, ...] = ()
@@ -64,7 +66,7 @@ class Schema(Record):
     """The roles of the columns, and what the events mean."""
 
     columns: dict[str, str]
-    """Role (`user`, `item`, `time`, `event`, `value`) to column name; absent roles are left out."""
+    """Role, such as `user` or `time`, to column name. Absent roles are left out."""
     title: str | None = None
     """The column of the item table that names an item."""
     item_features: tuple[Feature, ...] = ()
@@ -76,6 +78,7 @@ class Schema(Record):
     time_format: TimeFormat = TimeFormat()
     weighting: Weighting = Weighting()
     encoding: str | None = None
+    separator: str | None = None
     decimal: DecimalMark | None = None
     max_broken: float = 0.05
 

@@ -7,6 +7,8 @@ from pydantic import Field, field_validator
 from recsys.config.section import Section
 from recsys.schema import DateOrder, DecimalMark, FeatureType, ValueKind
 
+Id = Annotated[str, Field(coerce_numbers_to_str=True)]
+
 
 class DataConfig(Section):
     """Which column plays which role. Unset roles are inferred; `""` says that there is none."""
@@ -16,6 +18,9 @@ class DataConfig(Section):
     time: str | None = Field(default=None, description="The column that says when.")
     event: str | None = Field(default=None, description="The column that names the event.")
     value: str | None = Field(default=None, description="The column with a rating or quantity.")
+    basket: str | None = Field(
+        default=None, description="The column that groups events into an order or a session."
+    )
     title: str | None = Field(default=None, description="The column that names an item.")
     event_weights: dict[str, Annotated[float, Field(ge=-1000, le=1000)]] = Field(
         default={},
@@ -34,8 +39,11 @@ class DataConfig(Section):
     decimal: DecimalMark | None = Field(
         default=None, description="The decimal mark, `.` or `,`, where numbers do not show it."
     )
-    missing_ids: tuple[str, ...] | None = Field(
+    missing_ids: tuple[Id, ...] | None = Field(
         default=None, description="Ids that stand for an unknown user or item, such as `guest`."
+    )
+    ignore_items: tuple[Id, ...] = Field(
+        default=(), description="Ids that are no products, such as postage. They are left out."
     )
     separator: str | None = Field(
         default=None,

@@ -33,6 +33,8 @@ class Events:
     """Rows left out, by reason."""
     notices: tuple[str, ...] = ()
     """What the user should know about how the files were read."""
+    basket: NDArray[np.int32] | None = None
+    """A code for the order or session, or -1. No two users share one. None without a column."""
 
     def __len__(self) -> int:
         return len(self.user)

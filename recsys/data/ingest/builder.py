@@ -20,6 +20,7 @@ from recsys.data.ingest.events import (
     ParsedLog,
     filter_events,
     infer_weighting,
+    read_baskets,
     read_signals,
     sort_events,
 )
@@ -29,10 +30,11 @@ from recsys.data.ingest.formats.table import LeftOut, RawTable
 from recsys.data.ingest.infer import names
 from recsys.data.ingest.infer.event_columns import log_attributes
 from recsys.data.ingest.infer.roles import ROLES, clock_column, infer_roles
+from recsys.data.ingest.not_products import likely_not_products, not_products_notice
 from recsys.data.ingest.parse.text import DictColumn, matches, share
 from recsys.data.ingest.rejections import RowFilter
 from recsys.errors import InputError
-from recsys.messages import quoted, suggest_column
+from recsys.messages import listing, quoted, suggest_column
 from recsys.schema import IdFormat, Schema, TimeFormat
 
 EntityTables = dict[str, EntityTable]
@@ -45,7 +47,7 @@ def build_dataset(
     """The dataset and the rows left out. `inputs` are the item and the user table, by role."""
     table, log, schema, tables = _parse_log(data, inputs, config.data)
     row_filter = RowFilter(table)
-    weight = filter_events(log, schema.weighting, row_filter)
+    weight = filter_events(log, schema, row_filter)
     row_filter.check(schema.max_broken)
     events, rows = sort_events(log, weight, row_filter)
     del log, weight  # They are as large as the events.
@@ -58,9 +60,12 @@ def build_dataset(
     _check_feature_settings(config, schema, items, users)
     features = {"item_features": items.features, "user_features": users.features}
     schema = schema.model_copy(update={"title": items.title, **features})
+    suspects = likely_not_products(items.attributes, items.title)
+    table.notices += [not_products_notice(suspects)] if suspects else []
     events = replace(events, notices=_notices(table, events, schema, tables, config.data))
     unused |= users.unused | items.unused
     figures = summary.summarize(table.rows_read, events, schema, unused, tables)
+    figures["likely_not_products"] = suspects
     dataset = Dataset(
         events=events,
         items=items.attributes,
@@ -89,7 +94,7 @@ def _parse_log(
     signals = read_signals(table, roles, config.decimal)
     weighting = infer_weighting(table, roles, signals, config)
     table = table.without(*map(roles.get, ("time", "event", "value")), clock_column(table, roles))
-    ids = encode_user_and_item(table, roles)
+    ids, baskets = encode_user_and_item(table, roles), read_baskets(table, roles)
     table = table.without(*roles.values())
     forms: dict[str, IdFormat] = {}
     tables: EntityTables = {}
@@ -97,8 +102,13 @@ def _parse_log(
         if role in inputs:
             forms[role], tables[role] = _entity_table(inputs[role], role, roles, ids[role], config)
         else:
-            forms[role] = id_format([ids[role]], config.missing_ids)
+            forms[role] = id_format([ids[role]], role, config)
         ids[role] = clean_id_column(table, roles[role], ids[role], forms[role])
+    known = [ids["item"].values, *([tables["item"].all_ids] if "item" in tables else [])]
+    if unmatched := [
+        i for i in forms["item"].ignored if all(k.index(i).as_py() < 0 for k in known)
+    ]:
+        table.notices.append(f"data.ignore_items names {listing(unmatched)}, which no row has.")
     schema = Schema(
         columns=roles,
         header=header,
@@ -107,10 +117,11 @@ def _parse_log(
         time_format=times.format if times else TimeFormat(),
         weighting=weighting,
         encoding=config.encoding,
+        separator=config.separator,
         decimal=config.decimal,
         max_broken=config.max_broken,
     )
-    log = ParsedLog(ids["user"], ids["item"], times.values if times else None, signals)
+    log = ParsedLog(ids["user"], ids["item"], times.values if times else None, signals, baskets)
     return table, log, schema, tables
 
 
@@ -118,15 +129,18 @@ def _entity_table(
     data: TableInput, role: str, roles: dict[str, str], ids: DictColumn, config: DataConfig
 ) -> tuple[IdFormat, EntityTable]:
     """The role's table, and the format that its ids share with the `ids` of the events."""
-    hints = Hints(config.model_copy(update={"separator": None}), (roles[role],), roles=(role,))
+    unforced = config.model_copy(update={"separator": None})
+    hints = Hints(unforced, (roles[role],), roles=(role,), separator=config.separator)
     table = load(data, f"{role}s", hints)
     check_filled(table, role)
     column = id_column(table, role, [roles[role]], ids.values)
     listed = encode_ids(table, column)
-    form = id_format([ids, listed], config.missing_ids)
+    form = id_format([ids, listed], role, config)
     form = form.model_copy(update={"table_column": column, "table_header": tuple(table.columns)})
     listed = clean_id_column(table, column, listed, form)
-    return form, make_entity_table(table, listed, column, role, config)
+    return form, make_entity_table(
+        table, listed, column, role, config.model_copy(update={"ignore_items": form.ignored})
+    )
 
 
 def _check_enough(table: RawTable, events: Events, schema: Schema) -> None:

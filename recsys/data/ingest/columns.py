@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recsys.config.reading import DataConfig
 from recsys.data.ingest.formats.header import SHAPE
 from recsys.data.ingest.formats.table import RawTable
 from recsys.data.ingest.infer.roles import Roles, clock_column
@@ -47,12 +48,15 @@ def _are_guids(values: pa.Array) -> bool:
     return pc.all(pc.match_substring_regex(values, r"^\{[-\w]+\}$")).as_py()
 
 
-def id_format(columns: list[DictColumn], missing: tuple[str, ...] | None) -> IdFormat:
+def id_format(columns: list[DictColumn], role: str, config: DataConfig) -> IdFormat:
     """One format for the ids of the events and of the table, so that they stay comparable."""
+    verbatim, missing = are_verbatim(*(ids.values for ids in columns)), config.missing_ids
     if missing is None:
         listed = {word for ids in columns[1:] for word in missing_markers(ids)}
         missing = tuple(word for word in missing_markers(columns[0]) if word not in listed)
-    return IdFormat(verbatim=are_verbatim(*(ids.values for ids in columns)), missing=missing)
+    given = pa.array(config.ignore_items if role == "item" else (), pa.string())
+    ignored = clean_ids(encode(given), verbatim=verbatim).values.to_pylist()
+    return IdFormat(verbatim=verbatim, missing=missing, ignored=tuple(ignored))
 
 
 def clean_id_column(table: RawTable, name: str, ids: DictColumn, form: IdFormat) -> DictColumn:

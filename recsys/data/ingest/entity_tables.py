@@ -27,6 +27,8 @@ class EntityTable:
     ids: pa.Array
     columns: dict[str, Column]
     row_filter: RowFilter
+    all_ids: pa.Array
+    """Also those of the rows left out."""
 
 
 def id_column(table: RawTable, role: str, expected: list[str], known: pa.Array | None) -> str:
@@ -67,7 +69,7 @@ def make_entity_table(
 ) -> EntityTable:
     """`ids` is the column `name`, cleaned."""
     table, ids = table.without(name), ids.sorted()
-    row_filter = RowFilter(table)
+    row_filter, all_ids = RowFilter(table), ids.values
     row_filter.drop(ids.codes < 0, why.NO_ITEM if role == "item" else why.NO_USER)
     row_filter.check(config.max_broken)
     if not len(ids.values):
@@ -75,16 +77,17 @@ def make_entity_table(
     if _ends_in_total(table, ids):
         row_filter.drop(np.arange(len(table)) == len(table) - 1, why.TOTAL)
         ids = DictColumn(ids.values, np.append(ids.codes[:-1], np.int32(-1))).sorted()
+    if role == "item" and config.ignore_items:
+        row_filter.drop(ids.is_in(config.ignore_items), why.IGNORED)
+        ids = DictColumn(ids.values, np.where(row_filter.kept, ids.codes, np.int32(-1))).sorted()
     cells = _coded_columns(table)
     cells = fold(ids, cells) or _last_rows(ids, cells, row_filter)
-    if counts := row_filter.counts():
-        reasons = ", ".join(f"{count:,} ({reason})" for reason, count in counts.items())
-        table.notices.append(f"{table.name}: rows left out: {reasons}.")
+    table.notices += row_filter.notices(why.IGNORED)
     numbers = NumberReader(table, config.decimal)
     labels = names.distinct_names([f"{role}_id", *cells])[1:]
     pairs = zip(labels, cells.values(), strict=True)
     return EntityTable(
-        ids.values, {n: Column(n, column, numbers) for n, column in pairs}, row_filter
+        ids.values, {n: Column(n, column, numbers) for n, column in pairs}, row_filter, all_ids
     )
 
 

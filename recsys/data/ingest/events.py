@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from recsys.config.reading import DataConfig
+from recsys.data.arrays import pair_keys
 from recsys.data.dataset import Events
 from recsys.data.histories import NO_TIME
 from recsys.data.ingest import rejections as why
@@ -24,7 +25,7 @@ from recsys.data.ingest.rejections import RowFilter
 from recsys.data.ingest.sql import query
 from recsys.errors import InputError
 from recsys.messages import listing, quoted
-from recsys.schema import DecimalMark, Weighting
+from recsys.schema import DecimalMark, Schema, Weighting
 
 MAX_EVENT_NAMES = 1000
 
@@ -46,6 +47,11 @@ class ParsedLog:
     items: DictColumn
     times: Micros | None
     signals: Signals
+    baskets: DictColumn | None
+
+
+def read_baskets(table: RawTable, roles: Roles) -> DictColumn | None:
+    return encode(table.columns[roles["basket"]]) if "basket" in roles else None
 
 
 def read_signals(table: RawTable, roles: Roles, decimal: DecimalMark | None) -> Signals:
@@ -113,13 +119,12 @@ def _given_values(weighting: Weighting, signals: Signals, values: weights.Values
     return weights.given_values(weighting, values, signals.names)
 
 
-def filter_events(
-    log: ParsedLog, weighting: Weighting, row_filter: RowFilter
-) -> NDArray[np.float32]:
+def filter_events(log: ParsedLog, schema: Schema, row_filter: RowFilter) -> NDArray[np.float32]:
     """Leave out the rows that are no events, and give the weight of every row."""
-    signals = log.signals
+    signals, weighting = log.signals, schema.weighting
     row_filter.drop(log.users.codes < 0, why.NO_USER)
     row_filter.drop(log.items.codes < 0, why.NO_ITEM)
+    row_filter.drop(log.items.is_in(schema.item_ids.ignored), why.IGNORED)
     if log.times is not None:
         row_filter.drop(log.times == NO_TIME, why.BAD_TIME)
     known = [weights.name_weight(weighting, key) for key in signals.names.values.to_pylist()]
@@ -167,8 +172,15 @@ def sort_events(
         weight=weight[rows],
         rejected=row_filter.counts(),
         notices=tuple(dict.fromkeys(row_filter.table.notices)),
+        basket=_basket_codes(log.baskets.take(rows), users.codes[order]) if log.baskets else None,
     )
     return events, rows
+
+
+def _basket_codes(baskets: DictColumn, users: NDArray[np.int32]) -> NDArray[np.int32]:
+    """Numbered by first event. Some logs count each user's orders from 1, so the user is part."""
+    keys = pa.array(pair_keys(users, baskets.codes), mask=baskets.codes < 0)
+    return keys.dictionary_encode().indices.fill_null(-1).to_numpy()
 
 
 def _repeats(order: NDArray[np.uint32], keys: list[np.ndarray]) -> NDArray[np.bool_]:

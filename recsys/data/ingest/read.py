@@ -13,7 +13,13 @@ from recsys.data.dataset import Dataset, Events
 from recsys.data.ingest.builder import build_dataset
 from recsys.data.ingest.columns import clean_id_column, encode_ids, read_times
 from recsys.data.ingest.entity_tables import check_filled, id_column, make_entity_table
-from recsys.data.ingest.events import ParsedLog, filter_events, read_signals, sort_events
+from recsys.data.ingest.events import (
+    ParsedLog,
+    filter_events,
+    read_baskets,
+    read_signals,
+    sort_events,
+)
 from recsys.data.ingest.formats.arrow import cell_text
 from recsys.data.ingest.formats.files import TableInput, load
 from recsys.data.ingest.formats.header import Hints
@@ -21,13 +27,16 @@ from recsys.data.ingest.formats.table import RawTable
 from recsys.data.ingest.infer import event_weights as weights
 from recsys.data.ingest.infer import names
 from recsys.data.ingest.infer.feature_types import convert, convert_unused, infer_use
-from recsys.data.ingest.infer.roles import adopt_header, later_roles
+from recsys.data.ingest.infer.roles import adopt_header, later_roles, pair_columns
 from recsys.data.ingest.parse.ids import clean_ids
 from recsys.data.ingest.parse.text import DictColumn, encode
-from recsys.data.ingest.rejections import RowFilter, write_rejected
+from recsys.data.ingest.rejections import IGNORED, NO_ITEM, NO_USER, RowFilter, write_rejected
+from recsys.messages import listing
 from recsys.schema import Schema
 
 __all__ = ["TableInput"]
+_LIST_COLUMNS = ("score", "rank", "personalized", "reason", "reason_item_id")
+"""What the lists that we write hold besides their pairs."""
 
 
 def read_dataset(
@@ -57,8 +66,10 @@ def read_events(data: TableInput, schema: Schema) -> Events:
     times = read_times(table, roles, schema.time_format, None)
     signals = read_signals(table, roles, schema.decimal)
     users, items = (_ids(table, roles[role], schema, role) for role in ("user", "item"))
-    log = ParsedLog(users, items, times.values if times else None, signals)
-    weight = filter_events(log, schema.weighting, row_filter)
+    log = ParsedLog(
+        users, items, times.values if times else None, signals, read_baskets(table, roles)
+    )
+    weight = filter_events(log, schema, row_filter)
     row_filter.check(schema.max_broken)
     return sort_events(log, weight, row_filter)[0]
 
@@ -96,6 +107,27 @@ def read_ids(data: TableInput, schema: Schema, role: str) -> pa.Array:
     adopt_header(table, schema.id_format(role).table_header)
     ids = _ids(table, id_column(table, role, _id_names(schema, role), None), schema, role)
     return pc.unique(ids.decode().drop_null())
+
+
+def read_pairs(
+    data: TableInput, schema: Schema, notices: list[str] | None = None
+) -> tuple[pa.Array, pa.Array]:
+    """The user and the item of each row, in their order. What else there is joins `notices`."""
+    table = load(data, "pairs", _hints(schema, ("user", "item")))
+    if not table.rows_read:
+        return pa.array([], pa.string()), pa.array([], pa.string())
+    row_filter = RowFilter(table)
+    row_filter.check(0)
+    columns = pair_columns(table, schema)
+    users, items = (_ids(table, columns[role], schema, role) for role in ("user", "item"))
+    row_filter.drop(users.codes < 0, NO_USER)
+    row_filter.drop(items.codes < 0, NO_ITEM)
+    row_filter.drop(items.is_in(schema.item_ids.ignored), IGNORED)
+    others = [c for c in table.columns if c not in (*columns.values(), *_LIST_COLUMNS)]
+    if notices is not None:
+        notices += [*table.notices, *row_filter.notices()]
+        notices += [f"{table.name}: the columns {listing(others)} are not used."] if others else []
+    return users.take(row_filter.kept).decode(), items.take(row_filter.kept).decode()
 
 
 def normalize_ids(ids: pa.Array, schema: Schema, role: str) -> pa.Array:
@@ -139,9 +171,12 @@ def _id_names(schema: Schema, role: str) -> list[str]:
 def _hints(schema: Schema, roles: tuple[str, ...], *, id_list: bool = False) -> Hints:
     known = tuple(name for role in roles for name in _id_names(schema, role))
     config = DataConfig(
-        encoding=schema.encoding, decimal=schema.decimal, max_broken=schema.max_broken
+        encoding=schema.encoding,
+        decimal=schema.decimal,
+        max_broken=schema.max_broken,
+        ignore_items=schema.item_ids.ignored,
     )
-    return Hints(config, known, roles=roles, id_list=id_list)
+    return Hints(config, known, roles=roles, separator=schema.separator, id_list=id_list)
 
 
 def _no_events(schema: Schema) -> Events:

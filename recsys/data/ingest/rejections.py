@@ -16,6 +16,7 @@ from recsys.errors import InputError
 
 NO_USER = "no user"
 NO_ITEM = "no item"
+IGNORED = "in data.ignore_items"
 BAD_TIME = "missing or unreadable time"
 BAD_VALUE = "unreadable value"
 OFF_SCALE = "rating outside the scale"
@@ -54,6 +55,11 @@ class RowFilter:
         for rows in self.left_out:
             counts[rows.reason] += len(rows.lines)
         return dict(sorted(counts.items()))
+
+    def notices(self, *unremarkable: str) -> list[str]:
+        counts = {why: count for why, count in self.counts().items() if why not in unremarkable}
+        reasons = ", ".join(f"{count:,} ({why})" for why, count in counts.items())
+        return [f"{self.table.name}: rows left out: {reasons}."] if counts else []
 
     def check(self, limit: float) -> None:
         """Stop if too many rows are broken. A footer or two never stops a small file."""

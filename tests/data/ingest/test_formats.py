@@ -238,6 +238,7 @@ REFUSED = {
     "line 2 is longer": lambda: gzip.compress(b"user,item\n" + b"x" * 2**24, 1),
     "more than 2,000 columns": lambda: ("user,item" + ",x" * 3000 + "\n") * 2,
     "levels deep": lambda: '{"user": 1, "item": ' + "[" * 10**5,
+    "32 levels": lambda: '{"user": 1, "item": 2, "x": ' + "[" * 40 + "]" * 40 + "}",
     "spans more than": far_cell,
     "cut short": lambda: gzip.compress(delimited(cells(ROWS)).encode())[:-20],
     "not valid JSON": lambda: json.dumps([{"user": 1, "item": 2}] * 3)[:-9],

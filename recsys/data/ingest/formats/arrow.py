@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from recsys.data.ingest.formats import limits
+from recsys.data.ingest.formats.header import Hints
 from recsys.data.ingest.formats.table import Batch, RawTable, file_table
 from recsys.data.ingest.infer.names import distinct_names
 from recsys.data.ingest.parse.lists import flatten
@@ -17,10 +19,10 @@ from recsys.errors import InputError
 from recsys.messages import quoted
 
 
-def read_frame(frame: Any, name: str) -> RawTable:
+def read_frame(frame: Any, name: str, hints: Hints) -> RawTable:
     """A pandas, Polars or Arrow table, or anything else that offers an Arrow stream."""
     if hasattr(frame, "iloc") and hasattr(frame, "columns"):
-        return read_arrow(_from_pandas(frame), name)
+        return read_arrow(_from_pandas(frame), name, hints)
     if hasattr(frame, "collect") and hasattr(frame, "collect_schema"):
         frame = frame.collect()
     try:
@@ -30,22 +32,40 @@ def read_frame(frame: Any, name: str) -> RawTable:
             f"{name} is a {type(frame).__name__}, which is not a table. "
             "Give a path, or a pandas, Polars or Arrow table."
         ) from None
-    return read_arrow(table, name)
+    return read_arrow(table, name, hints)
 
 
-def read_arrow(table: pa.Table, file: str) -> RawTable:
-    pairs = [
-        pair
-        for name, column in zip(table.column_names, table.columns, strict=True)
-        for pair in _flat(name, column, file, 1)
-    ]
+def read_arrow(table: pa.Table, file: str, hints: Hints) -> RawTable:
+    nested = zip(table.column_names, table.columns, strict=True)
+    pairs = [pair for name, column in nested for pair in _flat(name, column, file, 1)]
+    lines = np.arange(1, len(table) + 1, dtype=np.uint32)
+    for place, (name, column) in enumerate(pairs):
+        kind = getattr(column.type, "value_type", None)
+        if not (isinstance(kind, pa.StructType) and "list" in str(column.type)[:12]):
+            continue
+        if hints.holds_items(name, kind.names, (n for n, c in pairs if c.null_count < len(c))):
+            rows, elements = _unnested(column)
+            pairs, lines = (
+                [(n, c.take(rows)) for n, c in pairs[:place] + pairs[place + 1 :]],
+                lines[rows],
+            )
+            pairs += _flat(name, elements, file, 2)
+            break
+    pairs = [(name, _readable(name, column, file)) for name, column in pairs]
     limits.check_columns(len(pairs), file)
     headed = [name for name, _ in pairs] != [str(position) for position in range(len(pairs))]
     names = distinct_names([name if headed else "" for name, _ in pairs])
-    rows = pa.table([column for _, column in pairs], names)
-    raw = file_table(file, [Batch(rows, np.arange(1, len(table) + 1, dtype=np.uint32))])
+    raw = file_table(file, [Batch(pa.table([column for _, column in pairs], names), lines)])
     raw.headed = headed
     return raw
+
+
+def _unnested(lists: pa.ChunkedArray) -> tuple[NDArray[np.intp], pa.ChunkedArray]:
+    """The row of each element, and the elements. An empty list gives one that is null."""
+    lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
+    rows = np.repeat(np.arange(len(lists)), np.maximum(lengths, 1))
+    filled = lengths[rows] > 0
+    return rows, pc.list_flatten(lists).take(pa.array(np.cumsum(filled) - 1, mask=~filled))
 
 
 def _from_pandas(frame: Any) -> pa.Table:
@@ -83,9 +103,15 @@ def _flat(name: str, column: Any, file: str, depth: int) -> Iterator[tuple[str, 
     if pa.types.is_struct(column.type):
         for field, child in zip(column.type, column.flatten(), strict=True):
             yield from _flat(f"{name}.{field.name}", child, file, depth + 1)
-        return
+    else:
+        yield name, column
+
+
+def _readable(name: str, column: pa.ChunkedArray, file: str) -> pa.ChunkedArray:
     try:
         chunks = [_plain(chunk) for chunk in column.chunks or [pa.nulls(0, column.type)]]
+    except RecursionError:
+        raise limits.too_deep(f"{file}, column {quoted(name)}") from None
     except (pa.ArrowException, ValueError, OverflowError) as error:
         raise InputError(
             f"{file}, column {quoted(name)}: its type {column.type} cannot be read "
@@ -93,7 +119,7 @@ def _flat(name: str, column: Any, file: str, depth: int) -> Iterator[tuple[str, 
         ) from None
     if len({chunk.type for chunk in chunks}) > 1:
         chunks = [as_text(chunk) for chunk in chunks]
-    yield name, pa.chunked_array(chunks)
+    return pa.chunked_array(chunks)
 
 
 def _plain(chunk: pa.Array) -> pa.Array:

@@ -68,7 +68,13 @@ def _split(first: int, block: str, text: TextFile, dialect: Dialect, names: list
         if index >= len(lines):
             break
         if index >= end:
-            cells, span = dialect.record(lines_from(index), width)
+            cells, span, doubtful = dialect.record(lines_from(index), width)
+            if doubtful and len(text.notices) < 3:
+                text.notices.append(
+                    f"{text.name}, line {first + index}: a quote opens here and closes further "
+                    "down, but the lines between look like rows, and are read as rows. If they "
+                    "are the text of one cell, remove its line breaks or save the file as Parquet."
+                )
             plain[index : (end := index + span)] = False
             if len(cells) >= width and not "".join(cells[width:]).strip():
                 rows[index] = cells[:width]

@@ -48,8 +48,8 @@ class Dialect:
             ),
         )
 
-    def record(self, lines: Iterator[str], width: int | None = None) -> tuple[list[str], int]:
-        """The cells of the first record, and how many lines it spans."""
+    def record(self, lines: Iterator[str], width: int | None = None) -> tuple[list[str], int, bool]:
+        """The first record's cells, its number of lines, and whether it has a second reading."""
         first = next(lines)
         if self.quote in first:
             reader = csv.reader(
@@ -62,9 +62,10 @@ class Dialect:
             with suppress(csv.Error):
                 cells = [cell.replace(self.delimiter, self.separator) for cell in next(reader)]
                 if reader.line_num == 1 or not width or self._is_one_row(cells, width):
-                    return cells, reader.line_num
-            return self._with_stray_quotes(first), 1
-        return self._tidy(first).split(self.delimiter), 1
+                    return cells, reader.line_num, False
+                return self._with_stray_quotes(first), 1, len(cells) == width
+            return self._with_stray_quotes(first), 1, False
+        return self._tidy(first).split(self.delimiter), 1, False
 
     def first_rows(self, lines: list[str], count: int) -> dict[int, list[str]]:
         """The first records that are not blank, by the number of lines up to their end."""
@@ -72,7 +73,7 @@ class Dialect:
         end = 0
         while len(rows) < count and end < len(lines):
             if lines[end].strip(" \t"):
-                cells, span = self.record(islice(lines, end, None))
+                cells, span, _ = self.record(islice(lines, end, None))
                 rows[end := end + span] = cells
             else:
                 end += 1

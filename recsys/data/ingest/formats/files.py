@@ -1,7 +1,6 @@
-"""Opening an input: which files it means, and what each is, judged by content and not by name."""
+"""Opening an input. What each file is, is judged by its content and not by its name."""
 
 import bz2
-import glob
 import gzip
 import io
 import lzma
@@ -10,6 +9,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, Protocol, TypeAlias, cast
 from urllib.parse import unquote
@@ -20,6 +20,7 @@ import pyarrow.parquet as pq
 from recsys.data.ingest.formats import limits
 from recsys.data.ingest.formats.arrow import read_arrow, read_frame
 from recsys.data.ingest.formats.csv import read_delimited
+from recsys.data.ingest.formats.folders import NOT_DATA, find_files, shown
 from recsys.data.ingest.formats.header import Hints
 from recsys.data.ingest.formats.json import is_json, read_json
 from recsys.data.ingest.formats.table import RawTable, join_tables
@@ -44,7 +45,6 @@ _PACKED: dict[bytes, Callable[[IO[bytes]], Any]] = {
     rb"\xfd7zXZ": lzma.open,
     rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": lambda s: pa.CompressedInputStream(s, "zstd"),
 }
-_NOT_DATA = re.compile(r"(?i)^[._~]|^(readme|licen[cs]e|manifest)\b|\.(md|crc|html|pdf|ini|db)$")
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
 _LAYERS = 3
 
@@ -52,20 +52,21 @@ _LAYERS = 3
 def load(data: TableInput, what: str, hints: Hints) -> RawTable:
     """Read all of an input. `what` names a data frame in messages."""
     if not isinstance(data, str | os.PathLike):
-        return read_frame(data, f"<{what}>")
+        return read_frame(data, f"<{what}>", hints)
     pattern = os.fsdecode(data)
-    paths = _files(pattern)
-    tables = [_read_file(path, hints) for path in paths]
-    root = os.path.commonpath([path.absolute().parent for path in paths])
-    for path, table in zip(paths, tables, strict=True):
-        _add_partitions(table, path.absolute().parent.relative_to(root))
-    return join_tables(_shown(pattern), tables)
+    found = find_files(pattern)
+    tables = [_read_file(path, hints) for path in found.files]
+    for path, table in zip(found.files, tables, strict=True):
+        _add_partitions(table, path.parent.relative_to(found.root))
+    table = join_tables(shown(pattern), tables)
+    table.notices += found.notices
+    return table
 
 
 def _add_partitions(table: RawTable, folder: Path) -> None:
     """Spark and Hive move a column out of the files, into folders such as `event=purchase`."""
     for part in folder.parts if table.headed and table.columns else ():
-        name, equals, value = unquote(_shown(part)).partition("=")
+        name, equals, value = unquote(shown(part)).partition("=")
         coarser = rank(name, "time") is not None and any(
             rank(column, "time") is not None for column in table.columns
         )
@@ -74,42 +75,8 @@ def _add_partitions(table: RawTable, folder: Path) -> None:
             table.columns[name] = pa.chunked_array([pa.repeat(value, len(table))])
 
 
-def _files(pattern: str) -> list[Path]:
-    if re.match(r"\w+://", pattern):
-        raise InputError(f"{quoted(pattern)} is an address. Download the file and give its path.")
-    path = os.path.expanduser(pattern)
-    if os.path.exists(path) and not os.path.isdir(path):
-        return [Path(path)]
-    found = [path] if os.path.isdir(path) else glob.glob(path.replace("\0", ""), recursive=True)
-    if not found:
-        raise InputError(f"{_shown(pattern)}: no such file or folder. Check the path.")
-    files = {file for match in map(Path, found) for file in _inside(match)}
-    if not files:
-        raise InputError(f"{_shown(pattern)} holds no data files. Check the path.")
-    return sorted(files, key=_natural)
-
-
-def _inside(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [] if path.name == "_SUCCESS" else [path]
-    return [
-        file
-        for file in path.rglob("*")
-        if file.is_file() and not any(map(_NOT_DATA.search, file.relative_to(path).parts))
-    ]
-
-
-def _natural(path: Path) -> tuple[str, str]:
-    """Sorts `part-2` before `part-10`, which is the order of events where they have no times."""
-    return re.sub(r"\d+", lambda number: number[0].zfill(30), str(path)), str(path)
-
-
-def _shown(path: object) -> str:
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(path))
-
-
 def _read_file(path: Path, hints: Hints) -> RawTable:
-    file = _shown(path)
+    file = shown(path)
     try:
         with path.open("rb") as stream:
             return _read_stream(stream, file, hints, _LAYERS)
@@ -134,24 +101,31 @@ def _read_stream(stream: IO[bytes], file: str, hints: Hints, layers: int) -> Raw
     for magic, unpack in _PACKED.items():
         if re.match(magic, start):
             return _read_stream(io.BufferedReader(unpack(stream)), file, hints, layers - 1)
+    if start.startswith(b"\xff\xff\xff\xff"):
+        return _read_ipc(pa.ipc.open_stream(stream), file, hints)
     if not start.startswith((b"PAR1\x15", b"ARROW1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         text = TextFile(buffered, file, hints.config.encoding)
         raw = read_json(text, hints) if is_json(text.head) else read_delimited(text, hints)
         raw.notices += text.notices
         return raw
     if layers < _LAYERS or not stream.seekable():
-        stream = io.BytesIO(limits.read_whole(stream, file, b""))
+        stream = limits.spooled(iter(partial(stream.read, 2**22), b""), file)
     if start.startswith(b"PAR1"):
         parquet = pq.ParquetFile(stream)
         limits.check_columns(parquet.metadata.num_columns, file)
-        return read_arrow(parquet.read(use_threads=False), file)
+        return read_arrow(parquet.read(use_threads=False), file, hints)
     if start.startswith(b"ARROW1"):
-        table = pa.ipc.open_file(stream).read_all()
-        table.validate(full=True)
-        return read_arrow(table, file)
+        return _read_ipc(pa.ipc.open_file(stream), file, hints)
     if start.startswith(b"PK"):
         return _read_zip(stream, file, hints, layers)
     raise InputError(f"{file} is an old or encrypted Office file. Save it as xlsx or CSV.")
+
+
+def _read_ipc(reader: Any, file: str, hints: Hints) -> RawTable:
+    limits.check_columns(len(reader.schema), file)
+    table = reader.read_all()
+    table.validate(full=True)
+    return read_arrow(table, file, hints)
 
 
 def _read_zip(stream: IO[bytes], file: str, hints: Hints, layers: int) -> RawTable:
@@ -164,7 +138,7 @@ def _read_zip(stream: IO[bytes], file: str, hints: Hints, layers: int) -> RawTab
         members = [
             name
             for name in archive.namelist()
-            if not name.endswith("/") and not any(map(_NOT_DATA.search, name.split("/")))
+            if not name.endswith("/") and not any(map(NOT_DATA.search, name.split("/")))
         ]
         if len(members) != 1:
             raise InputError(

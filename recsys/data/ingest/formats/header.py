@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import takewhile
 
@@ -36,6 +37,8 @@ class Hints:
     header: bool | None = None
     roles: tuple[str, ...] = ("user", "item")
     """The ids that the table should have."""
+    separator: str | None = None
+    """One that another file of the user's has, to be tried besides the usual ones."""
     id_list: bool = False
     """The file may be bare ids, in which spaces and commas separate nothing."""
 
@@ -43,6 +46,23 @@ class Hints:
         cell = cell.strip(BLANKS)
         return len(cell) < 200 and (
             spelling(cell) in map(spelling, self.names) or names_an_id(cell)
+        )
+
+    def holds_items(self, name: str, fields: Iterable[str], others: Iterable[str]) -> bool:
+        """Whether a list of objects with these fields is the items of an event.
+
+        It is not if one of the `others`, the event's own columns, names its item.
+        """
+        wanted = {*map(spelling, self.names)}
+
+        def names_item(column: str, worst: int) -> bool:
+            return (found := rank(column, "item")) is not None and found <= worst
+
+        columns = [f"{name}.{field}" for field in fields]
+        return (
+            len(self.roles) > 1
+            and any(spelling(column) in wanted or names_item(column, 99) for column in columns)
+            and not any(names_item(column, 3) for column in others)
         )
 
     def fit(self, columns: list[str]) -> int:
@@ -70,7 +90,9 @@ def choose_dialect(lines: list[str], file: str, hints: Hints) -> Dialect:
     if hints.config.separator:
         return Dialect(hints.config.separator, quote)
     # A tie, as in `1|Thing, The|1982`, goes to the separator that comes first.
-    found = sorted((s for s in _SEPARATORS if s in start), key=start.index)
+    found = sorted(
+        (s for s in (hints.separator, *_SEPARATORS) if s and s in start), key=start.index
+    )
     scores = {s: _score(Dialect(s, quote), lines, hints) for s in found or ","}
     best = max(scores, key=lambda s: scores[s])
     named, steady = scores[best]

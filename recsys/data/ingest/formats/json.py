@@ -35,11 +35,11 @@ def is_json(head: str) -> bool:
 def read_json(text: TextFile, hints: Hints) -> RawTable:
     try:
         if _is_lines(text.head):
-            batches = [_read_lines(block, line, text.name) for line, block in text.blocks()]
+            batches = [_read_lines(block, line, text.name, hints) for line, block in text.blocks()]
         else:
             records = _read_document(_COMMENT.sub("", text.whole()), text.name, hints)
             chunks = iter(lambda: list(islice(records, 50_000)), [])
-            batches = [_batch(chunk, text.name) for chunk in chunks]
+            batches = [_batch(chunk, text.name, hints) for chunk in chunks]
     except json.JSONDecodeError as error:
         raise InputError(
             f"{text.name}, line {error.lineno} is not valid JSON: {error.msg.lower()}. "
@@ -59,7 +59,7 @@ def _is_lines(head: str) -> bool:
     return mostly and not re.search(r"^\[|[\[{]$", lines[0])
 
 
-def _read_lines(block: str, first: int, file: str) -> Batch:
+def _read_lines(block: str, first: int, file: str, hints: Hints) -> Batch:
     with suppress(ValueError, pa.ArrowException):
         if table := _read_flat(block):
             return Batch(table, first + np.arange(len(table), dtype=np.uint32))
@@ -69,7 +69,7 @@ def _read_lines(block: str, first: int, file: str) -> Batch:
             records[number] = None
             with suppress(ValueError):
                 records[number] = _DECODER.decode(line)
-    return _batch(records.items(), file)
+    return _batch(records.items(), file, hints)
 
 
 def _read_flat(block: str) -> pa.Table | None:
@@ -87,24 +87,38 @@ def _read_flat(block: str) -> pa.Table | None:
     return pa.table({n: c if n in floats else c.cast(pa.string()) for n, c in columns.items()})
 
 
-def _batch(records: Iterable[tuple[int, Any]], file: str) -> Batch:
-    """A row for each object. Records come with their line."""
-    rows = [(line, dict(_cells(r, "", 1))) for line, r in records if isinstance(r, dict)]
+def _batch(records: Iterable[tuple[int, Any]], file: str, hints: Hints) -> Batch:
+    """The rows of the objects. Records come with their line."""
+    rows = [(line, row) for line, r in records if isinstance(r, dict) for row in _rows(r, hints)]
     names = dict.fromkeys(name for _, row in rows for name in row)
     limits.check_columns(len(names), file)
-    table = {cell_text(n): pa.array([row.get(n) for _, row in rows], "string") for n in names}
+    table = {
+        cell_text(n): pa.array([cell_text(row.get(n)) for _, row in rows], "string") for n in names
+    }
     broken = [line for line, record in records if not isinstance(record, dict)]
     return Batch(pa.table(table), np.array([line for line, _ in rows], np.uint32), broken)
 
 
-def _cells(record: dict[str, Any], prefix: str, depth: int) -> Iterator[tuple[str, str | None]]:
+def _rows(record: dict[str, Any], hints: Hints) -> list[dict[str, Any]]:
+    """One row, or one for each of the items that the record lists."""
+    row = dict(_cells(record, "", 1))
+    for name, value in row.items():
+        if isinstance(value, list) and value and all(isinstance(v, dict) for v in value):
+            filled = (other for other in row if row[other] is not None)
+            if hints.holds_items(name, value[0], filled):
+                del row[name]
+                return [row | dict(_cells(element, f"{name}.", 2)) for element in value]
+    return [row]
+
+
+def _cells(record: dict[str, Any], prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
     if depth > limits.NESTING:
         raise RecursionError
     for name, value in record.items():
         if isinstance(value, dict):
             yield from _cells(value, f"{prefix}{name}.", depth + 1)
         else:
-            yield f"{prefix}{name}", cell_text(value)
+            yield f"{prefix}{name}", value
 
 
 def _read_document(content: str, file: str, hints: Hints) -> Iterator[tuple[int, Any]]:

@@ -1,8 +1,11 @@
 """The sizes past which a file is refused, so that no file can exhaust memory by its shape."""
 
-from typing import IO, AnyStr
+import tempfile
+from collections.abc import Iterable
+from typing import IO
 
 from recsys.errors import InputError
+from recsys.storage import writing_to
 
 LINE_BYTES = 8 * 2**20
 COLUMNS = 2000
@@ -34,14 +37,17 @@ def too_long(file: str, line: int) -> InputError:
     )
 
 
-def read_whole(stream: IO[AnyStr], file: str, start: AnyStr) -> AnyStr:
-    """`start` and the rest of a stream."""
-    pieces, size = [start], len(start)
-    while piece := stream.read(2**22):
-        pieces.append(piece)
-        if (size := size + len(piece)) > DOCUMENT_BYTES:
+def spooled(pieces: Iterable[bytes], file: str) -> IO[bytes]:
+    """What has to be read whole. It waits on the disk, so that a refusal costs no memory."""
+    content = tempfile.SpooledTemporaryFile(2**26)  # noqa: SIM115
+    for piece in pieces:
+        if content.tell() + len(piece) > DOCUMENT_BYTES:
+            content.close()
             raise InputError(
                 f"{file} has to be read whole and holds more than {DOCUMENT_BYTES // 2**30} GiB, "
                 "which is the limit. Save it as CSV, JSON Lines or unpacked Parquet."
             )
-    return start[:0].join(pieces)
+        with writing_to(tempfile.gettempdir()):
+            content.write(piece)
+    content.seek(0)
+    return content

@@ -4,6 +4,8 @@ import io
 import json
 import re
 from collections.abc import Iterator
+from functools import partial
+from itertools import chain
 
 from recsys.data.ingest.formats import limits
 from recsys.errors import InputError
@@ -19,15 +21,25 @@ class TextFile:
     def __init__(self, stream: io.BufferedReader, name: str, encoding: str | None) -> None:
         self.name, self.line = name, 1
         self.notices: list[str] = []
-        found = json.detect_encoding(stream.peek(4)[:4])
-        encoding = encoding if encoding and found == "utf-8" else found
-        errors = "surrogateescape" if encoding == found and "utf-8" in found else "strict"
-        self._text = io.TextIOWrapper(stream, encoding, errors)
+        first = stream.peek(4)[:4]
+        found: str = json.detect_encoding(first)
+        # A named encoding is for the files that are not Unicode, so it waits for such bytes,
+        # unless even its line ends are not those of ASCII.
+        self._other = encoding if encoding and "\n".encode(encoding) == b"\n" else None
+        if encoding and not self._other and found == "utf-8" and not re.match(rb"[ -~]*$", first):
+            found = encoding
+        errors = "surrogateescape" if found.startswith("utf-8") else "strict"
+        self._text = io.TextIOWrapper(stream, found, errors)
         self.head = self._unread = self._text.read(BLOCK_SIZE)
         start = self.head[:4096]
         if len(_CONTROL.findall(start)) > len(start) / 100 or start.startswith("%PDF"):
             raise InputError(
                 f"{name} is a binary file, not a table. Save it as CSV, Parquet, JSON or xlsx."
+            )
+        if re.match(r"(?i)\s*<(!doctype|html|head|body|\?xml)\b", start):
+            raise InputError(
+                f"{name} is a web page or XML, not a table. A failed download can leave one. "
+                "Save the table as CSV, Parquet, JSON or xlsx."
             )
 
     def read_lines(self, size: int = 0) -> str:
@@ -46,17 +58,27 @@ class TextFile:
             yield first, block
 
     def whole(self) -> str:
-        return self._valid(limits.read_whole(self._text, self.name, self.head))
+        texts = chain([self.head], iter(partial(self._text.read, BLOCK_SIZE), ""))
+        pieces = (text.encode(errors="surrogateescape") for text in texts)
+        with limits.spooled(pieces, self.name) as content:
+            return self._valid(content.read().decode(errors="surrogateescape"))
 
     def _valid(self, text: str) -> str:
-        """Lines that are not UTF-8 are Windows-1252: files that were appended to mix the two."""
+        """What is not UTF-8 is in the named encoding, or else in Windows-1252.
+
+        That goes line by line, since files that were appended to mix the two.
+        """
         try:
-            return text if text.isascii() or text.encode() else ""
+            if text.isascii():
+                return text.encode().decode(self._other) if self._other else text
+            return text if text.encode() else ""
         except UnicodeEncodeError:
-            self.notices = [
+            if self._other:
+                return text.encode(errors="surrogateescape").decode(self._other)
+            self.notices.append(
                 f"{self.name} is not UTF-8 and is read as Windows-1252. "
                 "If letters look wrong, set data.encoding."
-            ]
+            )
         return _NOT_UTF8.sub(
             lambda line: line[0].encode(errors="surrogateescape").decode("cp1252", "replace"), text
         )

@@ -4,6 +4,7 @@ import re
 import zipfile
 from dataclasses import replace
 from datetime import datetime, timedelta
+from itertools import chain
 from typing import IO, Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from recsys.errors import InputError
 from recsys.messages import listing, quoted
 
 _REFERENCE = re.compile(rb"""\br=["']([A-Za-z]*)(\d+)""")
+_EMPTY = [re.compile(rb"<(?:\w+:)?%s\b[^<>]*(?:/>|>\s*</[\w:]+>)" % tag) for tag in (b"c", b"row")]
 
 
 def check_size(archive: zipfile.ZipFile, file: str) -> None:
@@ -37,12 +39,14 @@ def check_size(archive: zipfile.ZipFile, file: str) -> None:
 
 def _extent(sheet: IO[bytes]) -> tuple[int, int]:
     rows, letters, tail = 0, {b"A"}, b""
-    while piece := sheet.read(2**22):
-        if found := _REFERENCE.findall(tail + piece):
+    for piece in chain(iter(lambda: sheet.read(2**22), b""), [b""]):
+        # Cells that are only coloured take no room. The last tags may go on in the next piece.
+        text = _EMPTY[1].sub(b"", _EMPTY[0].sub(b"", tail + piece))
+        tail, text = text[-2000:], text[:-1000] if piece else text
+        if found := _REFERENCE.findall(text):
             names, numbers = zip(*found, strict=True)
             rows = max(rows, *(int(number[:12]) for number in set(numbers)))
             letters.update(names)
-        tail = piece[-32:]
     last = max(letters, key=lambda name: (len(name), name.upper())).upper()[:6]
     return rows, sum((letter - 64) * 26**place for place, letter in enumerate(reversed(last)))
 

@@ -34,6 +34,11 @@ QUANTITY_NAMES = "quantity qty lineitemquantity itemquantity units menge anzahl 
 COUNT_NAMES = (
     "count plays playcount listencount clicks views amount watchtime playtime duration hours"
 )
+ORDER_NAMES = (
+    _ids("order invoice transaction basket cart receipt bill booking", f"id {_NUMBERED}")
+    + " order invoice basket receipt ordername idorder tiorderid trorderid bestellnummer "
+    "rechnungsnummer"
+)
 
 # Earlier tiers win. Two columns of one tier fit equally.
 ROLE_NAMES = {
@@ -69,6 +74,11 @@ ROLE_NAMES = {
         QUANTITY_NAMES,
         "eventvalue value weight score label liked like clicked click isclick",
         COUNT_NAMES,
+    ),
+    "basket": _tiers(
+        ORDER_NAMES,
+        f"{_ids('session visit', f'id {_NUMBERED}')} session usersession idvisit domainsessionid "
+        "gasessionid",
     ),
     "title": _tiers(
         f"title titel titre titulo {_ids(_THINGS, 'title name')} lineitemname",

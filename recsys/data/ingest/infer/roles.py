@@ -10,13 +10,13 @@ from recsys.data.ingest.formats.table import RawTable
 from recsys.data.ingest.infer import names
 from recsys.data.ingest.infer.event_weights import event_key, kind_by_name, usual_weight
 from recsys.data.ingest.parse.numbers import as_digits, parse_numbers
-from recsys.data.ingest.parse.text import as_text, sample, share
+from recsys.data.ingest.parse.text import as_text, encode, matches, sample, share
 from recsys.data.ingest.parse.times import look_like_clocks, look_like_times
 from recsys.errors import InputError
 from recsys.messages import listing, quoted, suggest_column
 from recsys.schema import Schema
 
-ROLES = ("user", "item", "time", "event", "value")
+ROLES = ("user", "item", "time", "event", "value", "basket")
 Roles = dict[str, str]
 
 
@@ -41,6 +41,16 @@ def later_roles(table: RawTable, schema: Schema) -> Roles:
         if (kind_by_name(roles["value"]) or trained) != trained:
             del roles["value"]
     return roles
+
+
+def pair_columns(table: RawTable, schema: Schema) -> Roles:
+    """The user's and the item's column in a later file that is no log."""
+    adopt_header(table, schema.header)
+    columns, roles = list(table.columns), {}
+    for role in ("user", "item") if table.headed else ():
+        if name := names.find(schema.columns[role], columns) or names.find(f"{role}_id", columns):
+            roles[role] = name
+    return _complete(table, roles, [role for role in ("user", "item") if role not in roles])
 
 
 def adopt_header(table: RawTable, header: tuple[str, ...]) -> None:
@@ -93,10 +103,32 @@ def best_named(table: RawTable, role: str, columns: list[str]) -> str | None:
     return best[0] if best else None
 
 
+def basket_column(table: RawTable, columns: list[str]) -> str | None:
+    """An order's id or else a session's, where some rows share one and not all do."""
+    ranks = {c: 0 if is_order_name(table, c) else names.rank(c, "basket") for c in columns}
+    for column in sorted((c for c in ranks if ranks[c] is not None), key=lambda c: ranks[c] or 0):
+        counts = encode(table.columns[column]).counts()
+        if 1 < len(counts) < counts.sum() and 2 * counts.sum() > len(table):
+            return column
+    return None
+
+
+def is_order_name(table: RawTable, column: str) -> bool:
+    """Shops also call an order's number, such as `#1001`, its name."""
+    return names.key(column) == "name" and (
+        any(names.key(other).startswith("lineitem") for other in table.columns)
+        or share(matches(sample(table.columns[column], 50), r"^#\w*\d")) > 0.9
+    )
+
+
 def _complete(table: RawTable, roles: Roles, wanted: list[str]) -> Roles:
     for role in wanted if table.headed else ():
         free = [column for column in table.columns if column not in roles.values()]
-        if column := best_named(table, role, free):
+        if (
+            column := basket_column(table, free)
+            if role == "basket"
+            else best_named(table, role, free)
+        ):
             roles[role] = column
             _mention_rivals(table, role, column, free)
     _by_content(table, roles, [role for role in wanted if role not in roles])
@@ -119,7 +151,7 @@ def _check_files(table: RawTable, roles: Roles) -> None:
                 f"{origin.file} has no column {listing(lacking)}, unlike the files beside it. "
                 "Add it, or use a glob that matches only the event files."
             )
-        if lacking := [column for column in roles.values() if column not in origin.columns]:
+        if lacking := [c for r, c in roles.items() if r != "basket" and c not in origin.columns]:
             table.notices.append(
                 f"{origin.file} has no column {listing(lacking)}, so its rows are plain events."
             )

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recsys.data.ingest.formats.limits import NESTING
 from recsys.data.ingest.parse.text import flags, matches, share, trimmed
 from recsys.data.requests import LIST_SEPARATOR
 
@@ -59,13 +60,15 @@ def split_lists(values: pa.Array, separator: str | None) -> pa.Array:
     return pa.ListArray.from_arrays(offsets, parts.drop_null(), mask=values.is_null())
 
 
-def flatten(value: object) -> list[str]:
+def flatten(value: object, depth: int = 1) -> list[str]:
     """The texts in nested lists. Of an object, its name stands for it where it has one."""
+    if depth > NESTING:
+        raise RecursionError
     if isinstance(value, dict):
-        return flatten(value["name"] if "name" in value else list(value.values()))
+        value = [value["name"]] if "name" in value else list(value.values())
     if isinstance(value, list | tuple | set):
         members = sorted(value, key=str) if isinstance(value, set) else value
-        return [text for member in members for text in flatten(member)]
+        return [text for member in members for text in flatten(member, depth + 1)]
     return [] if value is None else [str(value).encode(errors="replace").decode()]
 
 

@@ -29,6 +29,9 @@ class DictColumn:
         """Turn one result per distinct value into one per row."""
         return np.append(per_value, np.array([missing], per_value.dtype))[self.codes]
 
+    def is_in(self, texts: tuple[str, ...]) -> NDArray[np.bool_]:
+        return self.spread(flags(pc.is_in(self.values, pa.array(texts, pa.string()))), False)
+
     def counts(self) -> NDArray[np.int64]:
         return np.bincount(self.codes + 1, minlength=len(self.values) + 1)[1:]
 

@@ -1,0 +1,90 @@
+"""Which files a path, a folder or a glob stands for."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path
+
+from recsys.errors import InputError
+from recsys.messages import listing, quoted
+
+NOT_DATA = re.compile(r"(?i)^[._~]|^(readme|licen[cs]e|manifest)\b|\.(md|crc|html|pdf|ini|db)$")
+_LIKE_DATA = re.compile(r"(?i)^[^.~].*\.(csv|tsv|jsonl|ndjson|parquet|arrows?|xlsx|db)(\.\w+)?$")
+_TABLE_FORMATS = {
+    "_delta_log": "Delta Lake",
+    ".hoodie": "Hudi",
+    "metadata/*.metadata.json": "Iceberg",
+}
+
+
+@dataclass(frozen=True)
+class FileSet:
+    files: list[Path]
+    root: Path
+    """The folders between this and a file may be partitions, such as `event=purchase`."""
+    notices: tuple[str, ...] = ()
+
+
+def find_files(pattern: str) -> FileSet:
+    if re.match(r"\w+://", pattern):
+        raise InputError(f"{quoted(pattern)} is an address. Download the file and give its path.")
+    path = os.path.expanduser(pattern)
+    if os.path.exists(path) and not os.path.isdir(path):
+        return FileSet([Path(path)], Path(path).parent)
+    if os.path.isdir(path):
+        root, found = Path(path), [path]
+    else:
+        root = Path(*takewhile(lambda part: not glob.has_magic(part), Path(path).parts))
+        found = glob.glob(path.replace("\0", ""), recursive=True)
+    if not found:
+        raise InputError(f"{shown(pattern)}: no such file or folder. Check the path.")
+    entries = sorted({e for match in found for e in _walk(Path(match), ())}, key=_natural)
+    # A file that links lead to twice is read once.
+    files = list({os.path.realpath(file): file for file, is_data in entries if is_data}.values())
+    if not files:
+        raise InputError(f"{shown(pattern)} holds no data files. Check the path.")
+    _refuse_table_formats(files)
+    skipped = [f.name for f, is_data in entries if not is_data and _LIKE_DATA.match(f.name)]
+    notice = (
+        f"{shown(pattern)}: {listing(skipped, 5)} is skipped for its name. Rename it to read it."
+    )
+    return FileSet(files, root, (notice,) if skipped else ())
+
+
+def shown(path: object) -> str:
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(path))
+
+
+def _walk(path: Path, above: tuple[str, ...]) -> Iterator[tuple[Path, bool]]:
+    """Each file, and whether it is data. Links are followed, but not in a circle."""
+    if NOT_DATA.search(path.name) if above else path.name == "_SUCCESS":
+        yield path, False
+    elif not path.is_dir():
+        yield path, not above or path.is_file() or not path.exists()
+    elif (real := os.path.realpath(path)) not in above:
+        try:
+            children = list(path.iterdir())
+        except OSError as error:
+            raise InputError(f"{shown(path)}: {error.strerror}. Check its rights.") from None
+        for child in children:
+            yield from _walk(child, (*above, real))
+
+
+def _natural(entry: tuple[Path, bool]) -> tuple[str, str]:
+    """Sorts `part-2` before `part-10`, which is the order of events where they have no times."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(30), str(entry[0])), str(entry[0])
+
+
+def _refuse_table_formats(files: list[Path]) -> None:
+    """Such a folder keeps the files of deleted rows, and only its log says which they are."""
+    for folder in {folder for file in files for folder in file.absolute().parents}:
+        for marker, name in _TABLE_FORMATS.items():
+            if glob.glob(marker, root_dir=folder):
+                raise InputError(
+                    f"{shown(folder)} is a table of {name}, whose files also hold deleted and "
+                    f"outdated rows. Read it with a library for {name}, and pass the result as a "
+                    "data frame or save it as Parquet."
+                )
