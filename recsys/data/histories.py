@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -32,13 +32,13 @@ class Histories:
     item: IntArray
     time: LongArray
     weight: FloatArray
+    basket: IntArray | None = None
+    """The order or session of each event, or -1. Only a training log has this."""
 
     @classmethod
-    def pack(
-        cls, users: int, owner: Indices, item: IntArray, time: LongArray, weight: FloatArray
-    ) -> Self:
-        """Pack events that are already sorted by `owner`."""
-        return cls(offsets_of(np.bincount(owner, minlength=users)), item, time, weight)
+    def pack(cls, users: int, owner: Indices, *columns: Any) -> Self:
+        """Pack events that are already sorted by `owner`. The columns follow `offsets`."""
+        return cls(offsets_of(np.bincount(owner, minlength=users)), *columns)
 
     @classmethod
     def empty(cls, users: int) -> Self:
@@ -69,7 +69,7 @@ class Histories:
         lengths = self.lengths[users] if limit is None else np.minimum(self.lengths[users], limit)
         offsets = offsets_of(lengths)
         events = np.repeat(self.offsets[1:][users] - offsets[1:], lengths) + np.arange(offsets[-1])
-        return type(self)(offsets, self.item[events], self.time[events], self.weight[events])
+        return type(self)(offsets, *self._columns(events))
 
     def latest(self, limit: int) -> Self:
         if self.lengths.max(initial=0) <= limit:
@@ -78,8 +78,20 @@ class Histories:
 
     def select(self, events: BoolArray | Indices) -> Self:
         """The same users with only these events, which must stay grouped by user."""
-        columns = self.item[events], self.time[events], self.weight[events]
-        return self.pack(len(self), self.owner[events], *columns)
+        return self.pack(len(self), self.owner[events], *self._columns(events))
+
+    def _columns(self, events: BoolArray | Indices) -> list[Any]:
+        columns = self.item, self.time, self.weight, self.basket
+        return [column[events] for column in columns if column is not None]
+
+    def without_neutral(self) -> Self:
+        """An event of weight 0, such as an impression, says nothing and undoes nothing."""
+        return self if self.weight.all() else self.select(self.weight != 0)
+
+    def last_feedback(self) -> Self:
+        """For each of a user's items, the latest event that is not neutral."""
+        told = self.without_neutral()
+        return told.select(told.last_of_each_item())
 
     def last_of_each_item(self) -> BoolArray:
         """Whether an event is its user's latest with that item."""
@@ -93,7 +105,7 @@ class Histories:
         """Sort by time, without doubled events.
 
         A basket has no order. Its items are shuffled by a hash, because an order by id would be
-        a pattern that a model can learn.
+        a pattern that a model can learn. A return comes after a purchase of the same moment.
         """
         log = self
         if not (run_starts(self.owner) | (np.diff(self.time, prepend=0) >= 0)).all():
@@ -105,13 +117,21 @@ class Histories:
         for prime in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9):
             mixed *= np.uint64(prime)
             mixed ^= mixed >> np.uint64(29)
-        keys = pair_keys(np.cumsum(starts), (mixed >> np.uint64(32)).astype(np.int64))
-        order = np.argsort(keys, kind="stable")
+        moment, places = (
+            np.cumsum(starts, dtype=np.int64),
+            (mixed >> np.uint64(32)).astype(np.int64),
+        )
+        if len(negative := np.flatnonzero(log.weight < 0)):
+            pairs = pair_keys(moment, log.item)
+            undoing = negative[np.isin(pairs[negative], pairs[log.weight > 0])]
+            places[undoing] += 2**32
+        order = np.argsort((moment << 33) + places, kind="stable")
         differs = starts | run_starts(log.item[order]) | run_starts(log.weight[order])
         return log.select(order[differs])
 
     def extended(self, fresh: "Histories", end: int | None) -> Self:
         """Add later events. `end` is the model's last time, or None in a log without times."""
+        fresh = fresh.without_neutral()
         if not len(fresh.item):
             return self
         owner = np.concatenate([self.owner, fresh.owner])

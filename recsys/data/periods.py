@@ -1,6 +1,6 @@
 """The log as the models see it at each moment, with nothing of what came later."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -31,6 +31,8 @@ class SplitDataset:
     split: Split
     known: tuple[int, ...]
     """How many items are known by the end of each period."""
+    neutral: int
+    """How many events of weight 0 were left out of `log`."""
     repeats: bool
     items: pa.Table
     item_features: RawFeatures
@@ -74,16 +76,17 @@ class SplitDataset:
             "events": {
                 name: int(part.sum())
                 for name, part in zip(("train", "validation", "test"), parts, strict=True)
-            },
+            }
+            | ({"neutral": self.neutral} if self.neutral else {}),
         }
 
 
 def prepare(dataset: Dataset) -> SplitDataset:
     config, schema = dataset.config, dataset.schema
-    log = _log(dataset)
+    log = _log(dataset).without_neutral()
     if not (log.weight > 0).any():
         raise InputError(
-            "No event is a success: all are dislikes, low ratings or weigh 0. "
+            "No event is positive feedback: all are dislikes, low ratings or weigh 0. "
             "Check data.event_weights and data.value."
         )
     split = split_log(log, schema.timed, config.split, config.seed)
@@ -92,7 +95,7 @@ def prepare(dataset: Dataset) -> SplitDataset:
         met = log.item[split.period == period]
         first_period[met] = np.minimum(first_period[met], period)
     order = np.argsort(first_period, kind="stable")
-    log = Histories(log.offsets, np.argsort(order).astype(np.int32)[log.item], log.time, log.weight)
+    log = replace(log, item=np.argsort(order).astype(np.int32)[log.item])
     # Baskets are shuffled by the new rows, on which later periods have no effect.
     log = log.in_time_order() if schema.timed else log
     user_features = RawFeatures.of(dataset.users.features, schema.user_features)
@@ -104,6 +107,7 @@ def prepare(dataset: Dataset) -> SplitDataset:
         log=log,
         split=split,
         known=known,
+        neutral=int((dataset.events.weight == 0).sum()),
         repeats=people_repeat(log.select(split.period == TRAIN), split.window),
         items=dataset.items.table.take(order),
         item_features=RawFeatures.of(dataset.items.features.take(order), schema.item_features),
@@ -135,7 +139,9 @@ def _log(dataset: Dataset) -> Histories:
     items = positions_in(dataset.items.table.column(0).combine_chunks(), events.item_ids)
     time = np.zeros(len(events), np.int64) if events.time is None else events.time
     count = len(dataset.users.table)
-    log = Histories.pack(count, users[events.user], items[events.item], time, events.weight)
+    log = Histories.pack(
+        count, users[events.user], items[events.item], time, events.weight, events.basket
+    )
     return log if events.time is None else log.in_time_order()
 
 

@@ -21,6 +21,7 @@ class GroundTruth:
     @classmethod
     def of(cls, later: Histories, before: Histories, repeats: bool) -> Self:
         """Positive events that were not taken back. Seen items count only where people repeat."""
+        later = later.without_neutral()
         keys = later.keys()
         wanted = later.weight > 0
         regretted = keys[later.last_of_each_item() & (later.weight < 0)]

@@ -125,7 +125,8 @@ class RecommendationPipeline:
             return histories.keys()
         if seen == "keep" or not (histories.weight < 0).any():
             return np.empty(0, np.int64)
-        return histories.keys()[histories.last_of_each_item() & (histories.weight < 0)]
+        last = histories.last_feedback()
+        return last.keys()[last.weight < 0]
 
     def _first_stage(self, batch: _Batch, users: Indices, n: int) -> TopK:
         if batch.vectors is None:

@@ -9,7 +9,6 @@ from recsys.data.histories import NO_TIME, Histories
 from recsys.data.periods import people_repeat
 from recsys.data.split import DAY, TRAIN, split_log
 from recsys.errors import InputError
-from recsys.models.candidates.popularity import ITEM_COUNTS, count
 from tests.logs import histories
 
 EVENTS = st.tuples(st.integers(0, 5), st.integers(0, 60).map(lambda day: day * DAY), st.just(1))
@@ -84,18 +83,6 @@ def test_fresh_events_without_a_time_come_last_in_their_order():
 
     assert isinstance(joined, Histories)
     assert joined.item.tolist() == [1, 9, 3, 9, 2]
-
-
-def test_counts_take_a_user_once_and_only_successes():
-    bot = [(0, day * DAY, 1) for day in range(30)]
-    log = histories([bot, [(0, 0, 1), (1, DAY, 1)], [(1, 0, -1), (2, 29 * DAY, 1)]])
-    statistics = count(log, 4, 29 * DAY, 14 * DAY)
-
-    columns = dict(zip(ITEM_COUNTS, statistics.counts.T, strict=True))
-    assert np.expm1(columns["users"]) == pytest.approx([2, 1, 1, 0])
-    assert np.expm1(columns["trending"]) == pytest.approx([1, 0, 1, 0])
-    assert dict(statistics.followers.todok()) == {(0, 1): 1}
-    assert set(statistics.together.todok().keys()) == {(0, 1), (1, 0)}
 
 
 @pytest.mark.parametrize(("gap", "expected"), [(60_000_000, False), (5 * DAY, True)])

@@ -79,6 +79,7 @@ class _Pipeline:
         user: Mapping[str, tf.Tensor],
         k: tf.Tensor,
     ) -> Tensors:
+        history = tf.where(weights != 0, history, -1)
         steps, places = self.module.signatures, tf.where(history >= 0)
         lengths = tf.reduce_sum(tf.cast(history >= 0, tf.int64), 1)
         tables = steps["item_tables"]()
