@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from recsys.config import Config, load_config
@@ -14,6 +13,7 @@ from recsys.pipelines.reporting.terminal import TerminalProgress
 from recsys.pipelines.training.job import Job, Run
 from recsys.serving.bundle.manifest import read_manifest
 from recsys.serving.registry.locate import locate
+from recsys.storage import parse_location
 
 if TYPE_CHECKING:
     from recsys.serving.recommender import Recommender
@@ -57,7 +57,7 @@ def train(
         events=events,
         items=items,
         users=users,
-        out=Path(out),
+        out=parse_location(out),
         config=config if isinstance(config, Config) else load_config(config),
         resume=resume,
         overwrite=overwrite,
@@ -76,7 +76,7 @@ def load(path: str | os.PathLike[str]) -> "Recommender":
     Raises:
         InputError: There is no bundle, or it is damaged or of a newer format.
     """
-    folder = locate(Path(path))
+    folder = locate(path)
     manifest = read_manifest(folder)
 
     from recsys.serving.bundle.load import open_bundle

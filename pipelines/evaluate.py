@@ -1,6 +1,5 @@
 """`recsys evaluate`: a trained model and the baselines, on events that came after it."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
 MOST_USERS = 30_000
 
 
-def evaluate(run: Path, events: TableInput, progress: Progress) -> LaterEvaluation:
+def evaluate(run: str, events: TableInput, progress: Progress) -> LaterEvaluation:
     folder = locate(run)
     manifest = read_manifest(folder)
     with progress.stage("Reading"):

@@ -1,6 +1,7 @@
 """`recsys train`: from the user's files to a finished run. TensorFlow loads after the reading."""
 
 import json
+import os
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +17,7 @@ from recsys.pipelines.progress import Progress
 from recsys.pipelines.training.checkpoints import Checkpoints
 from recsys.pipelines.training.distribute import is_chief, strategy_of
 from recsys.pipelines.training.job import Job, Run
-from recsys.pipelines.training.run_folder import CHECKPOINTS, RunFolder, claim
+from recsys.pipelines.training.run_folder import CHECKPOINTS, LOGS, RunFolder, building_place, claim
 
 if TYPE_CHECKING:
     from recsys.pipelines.training.fit import Context
@@ -25,7 +26,8 @@ if TYPE_CHECKING:
 def train(job: Job, progress: Progress) -> Run:
     if not is_chief(job):
         data, _, _ = _read(job, progress, None)
-        context = _context(data, job, progress, RunFolder(job.out).work)
+        checkpoints = Checkpoints(building_place(job.out) / CHECKPOINTS, job.resume, writes=False)
+        context = _context(data, job, progress, checkpoints, Path(os.devnull))
 
         from recsys.pipelines.training.stages import follow_chief
 
@@ -63,7 +65,8 @@ def _lead(job: Job, progress: Progress, folder: RunFolder) -> dict[str, Any]:
     rejected.replace(folder.work / "rejected.csv")
     (folder.work / "config.toml").write_text(dump_config(data.config), encoding="utf-8")
     began = time.perf_counter()
-    context = _context(data, job, progress, folder.work)
+    checkpoints = Checkpoints(folder.place / CHECKPOINTS, job.resume, True, folder.save)
+    context = _context(data, job, progress, checkpoints, folder.work / LOGS)
 
     from recsys.pipelines.training.stages import run_stages
 
@@ -105,11 +108,11 @@ def _read(
     return data, read, dataset.fingerprint
 
 
-def _context(data: SplitDataset, job: Job, progress: Progress, work: Path) -> "Context":
+def _context(
+    data: SplitDataset, job: Job, progress: Progress, checkpoints: Checkpoints, logs: Path
+) -> "Context":
     with progress.stage("Loading TensorFlow"):
         # First, since it selects the Keras that TensorFlow loads with.
         import recsys.models.framework  # noqa: F401
         from recsys.pipelines.training.fit import Context
-    chief = is_chief(job)
-    checkpoints = Checkpoints(work / CHECKPOINTS, reads=job.resume, writes=chief)
-    return Context(replace(job, config=data.config), progress, checkpoints, work / "logs", chief)
+    return Context(replace(job, config=data.config), progress, checkpoints, logs, is_chief(job))

@@ -18,6 +18,7 @@ from recsys.errors import RecsysError
 from recsys.pipelines.cli.commands import board, demo, doctor, lists, serve, store, training
 from recsys.pipelines.cli.library_logs import hide_library_logs
 from recsys.pipelines.reporting.terminal import console, printable
+from recsys.storage.tables import without_password
 
 INTERRUPTED = 128 + signal.SIGINT
 
@@ -104,7 +105,7 @@ def _invoke(arguments: Sequence[str]) -> int:
 
 
 def _fail(message: str, status: int = 1) -> int:
-    lines = "\n".join(map(printable, message.split("\n")))
+    lines = "\n".join(map(printable, without_password(message).split("\n")))
     console(stderr=True).print(Text.assemble(("Error: ", "bold red"), lines), soft_wrap=True)
     return status
 

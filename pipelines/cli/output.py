@@ -1,8 +1,8 @@
-"""Runs a batch job, and sends its lists to a path, to a pipe or to the terminal."""
+"""Runs a batch job, and sends its lists to a path, a table, a pipe or the terminal."""
 
 import sys
-from dataclasses import dataclass, replace
-from pathlib import Path
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
 
 from recsys.errors import InputError
 from recsys.pipelines.cli.list_view import show_lists
@@ -12,6 +12,7 @@ from recsys.serving.batch import output
 from recsys.serving.batch.local import Advance, LocalRunner
 from recsys.serving.batch.plan import JobSpec, Plan
 from recsys.serving.batch.stats import JobStats
+from recsys.storage import DatabaseTable, Location, Place, parse_place
 
 SHOWN = 5
 """How many lists a terminal shows when no ids are named."""
@@ -21,7 +22,7 @@ SHOWN = 5
 class OutputOptions:
     """Where lists go, and what makes them."""
 
-    out: Path | None = None
+    out: str | None = field(default=None, repr=False)
     overwrite: bool = False
     runner: str | None = None
     workers: int | None = None
@@ -38,22 +39,29 @@ class OutputOptions:
 
 def write_lists(spec: JobSpec, options: OutputOptions) -> None:
     progress = TerminalProgress()
-    if options.out is not None:
-        output.check_output(options.out, spec)
-    plan = Plan(spec)
-    for notice in plan.notices():
-        progress.notice(notice)
-    if options.out is None and sys.stdout.isatty():
-        stats = _show(plan, options, progress)
-    else:
-        runner = _runner(plan, options)
-        with progress.stage("Making lists", plan.lists) as task:
-            stats = _write(runner, options, task.advance)
+    out = None if options.out is None else parse_place(options.out)
+    if out is not None:
+        output.check_output(out, spec)
+    with ExitStack() as stack:
+        shared = None
+        if options.runner is not None:
+            from recsys.serving.batch.staging import staged
+
+            spec, shared = stack.enter_context(staged(spec, out, options.beam_options))
+        plan = Plan(spec)
+        for notice in plan.notices():
+            progress.notice(notice)
+        if out is None and sys.stdout.isatty():
+            stats = _show(plan, options, shared, progress)
+        else:
+            runner = _runner(plan, options)
+            with progress.stage("Making lists", plan.lists) as task:
+                stats = _write(runner, out, shared, options.overwrite, task.advance)
     for notice in stats.notices(spec.role, spec.k):
         progress.notice(notice)
-    if options.out is not None:
+    if out is not None:
         made = f"{counted(stats.rows, 'row')} for {counted(stats.asked, spec.role)}"
-        console(stderr=True).print(f"Wrote {made} to {printable(options.out)}", soft_wrap=True)
+        console(stderr=True).print(f"Wrote {made} to {printable(out)}", soft_wrap=True)
 
 
 def _runner(plan: Plan, options: OutputOptions) -> output.Runner:
@@ -64,21 +72,31 @@ def _runner(plan: Plan, options: OutputOptions) -> output.Runner:
     return BeamRunner(plan, options.runner, options.workers, options.beam_options)
 
 
-def _write(runner: output.Runner, options: OutputOptions, advance: Advance) -> JobStats:
-    if options.out is None:
-        return output.write_stream(runner, sys.stdout.buffer, advance)
-    if output.is_folder(options.out):
-        return output.write_folder(runner, options.out, advance, overwrite=options.overwrite)
-    return output.write_file(runner, options.out, advance)
+def _write(
+    runner: output.Runner,
+    out: Place | None,
+    shared: Location | None,
+    overwrite: bool,
+    advance: Advance,
+) -> JobStats:
+    if out is None:
+        return output.write_stream(runner, sys.stdout.buffer, advance, shared)
+    if isinstance(out, DatabaseTable):
+        return output.write_table(runner, out, advance, shared)
+    if output.is_folder(out):
+        return output.write_folder(runner, out, advance, overwrite=overwrite)
+    return output.write_file(runner, out, advance)
 
 
-def _show(plan: Plan, options: OutputOptions, progress: TerminalProgress) -> JobStats:
+def _show(
+    plan: Plan, options: OutputOptions, shared: Location | None, progress: TerminalProgress
+) -> JobStats:
     spec, everybody = plan.spec, plan.lists
     if spec.is_for_all and everybody > SHOWN:
         plan = Plan(replace(spec, ids=tuple(plan.first_ids(SHOWN))), plan.inputs)
     runner = _runner(plan, options)
     with progress.stage("Making lists", plan.lists) as task:
-        table, stats = output.collect(runner, task.advance)
+        table, stats = output.collect(runner, task.advance, shared)
     show_lists(table, plan.inputs)
     if plan.lists < everybody:
         progress.notice(

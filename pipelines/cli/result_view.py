@@ -14,8 +14,9 @@ from rich.text import Text
 from recsys.pipelines.reporting import wording
 from recsys.pipelines.reporting.terminal import print_layout
 from recsys.pipelines.reporting.wording import MAIN_METRIC, METRICS, SYSTEMS, figure, printable
+from recsys.storage import Location
 
-Steps = dict[str, Path | list[str | Path]]
+Steps = dict[str, Location | list[str | Location]]
 VERDICT_STYLES = {"better": "bold green", "worse": "bold red", "unclear": "bold yellow"}
 
 
@@ -53,7 +54,7 @@ def _show_sample(out: Console, sample: dict[str, Any]) -> None:
     print_layout(out, table)
 
 
-def show_next(out: Console, run: Path, more: Steps | None = None) -> None:
+def show_next(out: Console, run: Location, more: Steps | None = None) -> None:
     """The files to open and the commands to type next, by their labels."""
     _heading(out, "Next")
     steps: Steps = {
@@ -63,7 +64,7 @@ def show_next(out: Console, run: Path, more: Steps | None = None) -> None:
         "TensorBoard": ["board", run],
     }
     for label, step in (steps | (more or {})).items():
-        shown = printable(step) if isinstance(step, Path) else (command_line(*step), "cyan")
+        shown = (command_line(*step), "cyan") if isinstance(step, list) else printable(step)
         out.print(Text.assemble(f"{label:<13}", shown), soft_wrap=True)
 
 
@@ -83,7 +84,7 @@ def show_check(out: Console, rows: list[dict[str, Any]]) -> None:
     out.print("\nOne batch passed through both models and through export. Nothing was trained.")
 
 
-def command_line(*words: str | Path) -> str:
+def command_line(*words: str | Location) -> str:
     """
     >>> print(command_line("board", Path("my runs/a"), Path("-b")))
     recsys board 'my runs/a' ./-b
@@ -91,7 +92,7 @@ def command_line(*words: str | Path) -> str:
     return " ".join(["recsys", *map(_quoted, words)])
 
 
-def _quoted(word: str | Path) -> str:
+def _quoted(word: str | Location) -> str:
     text = f"./{word}" if isinstance(word, Path) and str(word).startswith("-") else str(word)
     if printable(text) == text:
         return shlex.quote(text)

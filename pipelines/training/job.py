@@ -7,6 +7,7 @@ from typing import Any
 
 from recsys.config import Config
 from recsys.data.ingest.read import TableInput
+from recsys.storage import Location
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,7 @@ class Job:
     events: TableInput
     items: TableInput | None = None
     users: TableInput | None = None
-    out: Path = Path()
+    out: Location = Path()
     config: Config = field(default_factory=Config)
     resume: bool = False
     overwrite: bool = False
@@ -31,7 +32,7 @@ class Job:
 class Run:
     """A finished run. `recsys.load` takes it, as it does the path."""
 
-    directory: Path
+    directory: Location
     metrics: dict[str, Any] = field(repr=False)
     """What `metrics.json` holds. Empty on a worker that is not the chief."""
 

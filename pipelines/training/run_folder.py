@@ -1,96 +1,128 @@
 """A run's folder: who may write to it, and how a new run takes the place of an old one."""
 
 import json
-import os
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
-from recsys.errors import InputError
+from recsys.errors import InputError, RecsysError
+from recsys.serving.registry.locate import NEXT as NEXT
+from recsys.serving.registry.locate import RUN_MARKER
+from recsys.storage import (
+    LOCK,
+    BusyError,
+    Location,
+    ObjectPath,
+    copy_file,
+    files_in,
+    is_draft,
+    mirror,
+    remove,
+    replacing,
+    sole_writer,
+    sweep,
+)
 
 FORMAT = 1
-MARKER, LOCK, NEXT, CHECKPOINTS = "run.json", ".lock", ".next", "checkpoints"
-RESULTS = ("logs", "config.toml", "rejected.csv", "report.html", "metrics.json", "bundle")
+MARKER, CHECKPOINTS, LOGS = RUN_MARKER, "checkpoints", "logs"
+RESULTS = (LOGS, "config.toml", "rejected.csv", "report.html", "metrics.json", "bundle")
 DRAFTS = ("rejected.draft", "bundle.draft", f"{MARKER}.draft")
 
 
-class RunFolder:
+def building_place(root: Location) -> Location:
     """A new run is built in place or, beside a finished one, in `.next` until it is complete."""
+    return root / NEXT if _marker(root).get("finished") else root
 
-    def __init__(self, root: Path) -> None:
-        self.root = root
-        finished = _marker(root).get("finished", False)
-        self.work = root / NEXT if finished else root
+
+class RunFolder:
+    """Training writes to `work`. That is `place` itself, or a local folder that `save` uploads."""
+
+    def __init__(
+        self, root: Location, place: Location, work: Path, confirm: Callable[[], None]
+    ) -> None:
+        self.root, self.place, self.work = root, place, work
+        self._confirm = confirm
+        self._uploaded: dict[str, object] = {}
 
     @property
     def has_checkpoints(self) -> bool:
-        return any((self.work / CHECKPOINTS).glob("*.npz"))
+        return any(name.endswith(".npz") for name in files_in(self.place / CHECKPOINTS))
 
     def begin(self, identity: dict[str, Any], resume: bool, overwrite: bool) -> bool:
         """Check what is resumed, or clear an abandoned attempt. False if nothing is left to do."""
         if resume and self.has_checkpoints:
-            _check_same(self.root, _marker(self.work), identity)
+            _check_same(self.root, _marker(self.place), identity)
+            if self.work != self.place:
+                mirror(self.place / LOGS, self.work / LOGS)
             return True
-        if self.work != self.root and not overwrite and not _marker(self.work).get("data"):
+        if self.place != self.root and not overwrite and not _marker(self.place).get("data"):
             _check_same(self.root, _marker(self.root), identity)
             return False
-        _remove(self.work, *RESULTS, CHECKPOINTS)
-        _write_marker(self.work, identity)
+        self._confirm()
+        _remove(self.place, *RESULTS, CHECKPOINTS)
+        _write_marker(self.place, identity)
         return True
 
+    def save(self) -> None:
+        if self.work != self.place:
+            self._confirm()
+            mirror(self.work, self.place, self._uploaded)
+
     def finish(self) -> None:
-        _write_marker(self.work, _marker(self.work) | {"finished": True})
-        _remove(self.work, CHECKPOINTS, *DRAFTS)
+        _remove(self.work, *DRAFTS)
+        self.save()
+        _write_marker(self.place, _marker(self.place) | {"finished": True})
+        _remove(self.place, CHECKPOINTS)
         _promote(self.root)
 
 
 @contextmanager
-def claim(root: Path, resume: bool, overwrite: bool) -> Iterator[RunFolder]:
+def claim(root: Location, resume: bool, overwrite: bool) -> Iterator[RunFolder]:
     """Hold the folder for one writer. If training never began, it is left as it was found."""
-    if root.exists() and not root.is_dir():
-        raise InputError(f"{root} is a file. Give a folder as --out.")
     is_new = not root.exists()
-    if not is_new and not _marker(root) and set(os.listdir(root)) - {LOCK, *DRAFTS}:
+    if not is_new and not root.is_dir():
+        raise InputError(f"{root} is a file. Give a folder as --out.")
+    names = set() if is_new else {path.name for path in root.iterdir() if not is_draft(path.name)}
+    if names - {LOCK, *DRAFTS} and not _marker(root):
         raise InputError(f"{root} holds other files and is not a run. Choose another --out.")
-    with _locked(root):
+    with ExitStack() as stack:
+        confirm = _lock(root, stack)
         _promote(root)
-        folder = RunFolder(root)
+        place = building_place(root)
+        if isinstance(place, Path):
+            work = place
+        else:
+            work = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="recsys-run-")))
+        folder = RunFolder(root, place, work, confirm)
         _check_wanted(folder, resume, overwrite)
-        folder.work.mkdir(exist_ok=True)
+        work.mkdir(exist_ok=True)
         try:
             yield folder
         finally:
-            _remove(folder.work, *DRAFTS)
-            if folder.work != root and not _marker(folder.work):
-                _remove(root, NEXT)
-            if is_new and os.listdir(root) == [LOCK]:
-                shutil.rmtree(root)
+            _remove(work, *DRAFTS)
+            if isinstance(root, Path):
+                if place != root and not _marker(place):
+                    remove(place)
+                if is_new and list(root.iterdir()) == [root / LOCK]:
+                    remove(root)
 
 
-@contextmanager
-def _locked(root: Path) -> Iterator[None]:
-    lock = FileLock(root / LOCK, timeout=0)
+def _lock(root: Location, stack: ExitStack) -> Callable[[], None]:
     try:
         root.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except Timeout:
+        return stack.enter_context(sole_writer(root))
+    except BusyError:
         raise InputError(f"Another process is training {root}. Wait, or change --out.") from None
     except OSError as error:
         raise InputError(f"{root} cannot be written: {error.strerror}. Change --out.") from None
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def _check_wanted(folder: RunFolder, resume: bool, overwrite: bool) -> None:
     if resume or overwrite:
         return
-    if folder.work != folder.root:
+    if folder.place != folder.root:
         raise InputError(f"{folder.root} already holds a run. Add --overwrite, or change --out.")
     if folder.has_checkpoints:
         raise InputError(
@@ -99,7 +131,7 @@ def _check_wanted(folder: RunFolder, resume: bool, overwrite: bool) -> None:
         )
 
 
-def _check_same(root: Path, marker: dict[str, Any], identity: dict[str, Any]) -> None:
+def _check_same(root: Location, marker: dict[str, Any], identity: dict[str, Any]) -> None:
     before, now = marker.get("settings", {}), identity["settings"]
     changed = sorted(key for key in before.keys() & now.keys() if before[key] != now[key])
     if marker.get("data") != identity["data"]:
@@ -114,24 +146,47 @@ def _check_same(root: Path, marker: dict[str, Any], identity: dict[str, Any]) ->
     )
 
 
-def _promote(root: Path) -> None:
+def _promote(root: Location) -> None:
     """Move a finished replacement in. If this is cut short, the next writer completes it."""
     staged = root / NEXT
-    if _marker(staged).get("finished"):
-        for name in (*RESULTS, MARKER):
-            if (staged / name).is_dir():
-                _remove(staged, f"{name}.old")
-                if (root / name).exists():
-                    (root / name).rename(staged / f"{name}.old")
-            if (staged / name).exists():
-                (staged / name).replace(root / name)
-        shutil.rmtree(staged)
+    if not _marker(staged).get("finished"):
+        return
+    if isinstance(root, ObjectPath):
+        _copy_in(root)
+    else:
+        _rename_in(root)
+    remove(staged)
 
 
-def _marker(folder: Path) -> dict[str, Any]:
+def _rename_in(root: Path) -> None:
+    staged = root / NEXT
+    for name in (*RESULTS, MARKER):
+        if (staged / name).is_dir():
+            _remove(staged, f"{name}.old")
+            if (root / name).exists():
+                (root / name).rename(staged / f"{name}.old")
+        if (staged / name).exists():
+            (staged / name).replace(root / name)
+
+
+def _copy_in(root: ObjectPath) -> None:
+    """Nothing can be renamed here. While `.next` has its marker, readers take the bundle there."""
+    staged = root / NEXT
+    new = [name for name in files_in(staged) if name.partition("/")[0] in RESULTS]
+    for name in (*new, MARKER):
+        copy_file(staged / name, root / name)
+    for name in files_in(root).keys() - new:
+        if name.partition("/")[0] in RESULTS:
+            (root / name).unlink()
+    (staged / MARKER).unlink()
+
+
+def _marker(folder: Location) -> dict[str, Any]:
     try:
         marker = json.loads((folder / MARKER).read_bytes())
         found = marker["recsys_run"]
+    except RecsysError:
+        raise
     except (OSError, ValueError, KeyError, TypeError):
         return {}
     if found != FORMAT:
@@ -139,15 +194,12 @@ def _marker(folder: Path) -> dict[str, Any]:
     return marker
 
 
-def _write_marker(folder: Path, content: dict[str, Any]) -> None:
-    draft = folder / f"{MARKER}.draft"
-    draft.write_text(json.dumps({"recsys_run": FORMAT} | content, indent=2), encoding="utf-8")
-    draft.replace(folder / MARKER)
+def _write_marker(folder: Location, content: dict[str, Any]) -> None:
+    sweep(folder, MARKER)
+    with replacing(folder / MARKER) as file:
+        file.write(json.dumps({"recsys_run": FORMAT} | content, indent=2).encode())
 
 
-def _remove(folder: Path, *names: str) -> None:
-    for path in (folder / name for name in names):
-        if path.is_dir() and not path.is_symlink():
-            shutil.rmtree(path)
-        else:
-            path.unlink(missing_ok=True)
+def _remove(folder: Location, *names: str) -> None:
+    for name in names:
+        remove(folder / name)

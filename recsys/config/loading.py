@@ -4,20 +4,20 @@ import json
 import os
 import tomllib
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, get_origin
 
 import tomli_w
 
 from recsys.config.root import Config, setting_fields
 from recsys.errors import InputError
+from recsys.storage import Location, parse_location
 
 
 def load_config(
     path: str | os.PathLike[str] | None = None, overrides: Sequence[str] = ()
 ) -> Config:
     """Read a file, if one is given, and apply `key=value` overrides on top."""
-    settings = _read(Path(path)) if path is not None else {}
+    settings = _read(parse_location(path)) if path is not None else {}
     for override in overrides:
         _apply(settings, override)
     return Config(**settings)
@@ -28,7 +28,7 @@ def dump_config(config: Config) -> str:
     return tomli_w.dumps(config.model_dump(mode="json", exclude_none=True))
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read(path: Location) -> dict[str, Any]:
     try:
         raw = path.read_bytes()
         return tomllib.loads(raw.decode(json.detect_encoding(raw)))

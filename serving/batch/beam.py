@@ -12,10 +12,12 @@ from apache_beam.utils.shared import Shared
 
 from recsys.errors import InputError, RecsysError
 from recsys.serving.batch.local import Advance, LocalRunner
+from recsys.serving.batch.output import input_files
 from recsys.serving.batch.parts import PartFolder
 from recsys.serving.batch.plan import JobSpec, Plan
 from recsys.serving.batch.processes import ProcessRunner
-from recsys.serving.engine.inputs import InputPaths
+from recsys.serving.batch.staging import with_files
+from recsys.storage import parse_location
 
 ON_THIS_MACHINE = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
 # Beam's own DirectRunner would download a program, so that name also stands for the FnApiRunner.
@@ -76,13 +78,11 @@ class BeamRunner:
     def _portable_spec(self) -> JobSpec:
         """Workers have another working folder, and a store may move on while they start."""
         spec = self.plan.spec
-        events, items = _absolute(spec.paths.events), _absolute(spec.paths.items)
-        paths = InputPaths(self.plan.inputs.folder.absolute(), events, items)
-        return replace(spec, paths=paths, id_file=_absolute(spec.id_file))
-
-
-def _absolute(path: str | None) -> str | None:
-    return None if path is None else os.path.abspath(os.path.expanduser(path))
+        files = {
+            name: str(parse_location(path).absolute()) for name, path in input_files(spec).items()
+        }
+        run = self.plan.inputs.origin.absolute()
+        return with_files(replace(spec, paths=replace(spec.paths, run=run)), files)
 
 
 def _parallelism(runner: str, workers: int | None) -> list[str]:

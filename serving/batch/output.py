@@ -1,7 +1,6 @@
-"""Where lists go: a file that appears whole, a folder that resumes, or a stream."""
+"""Where lists go: a file that appears whole, a folder that resumes, a table or a stream."""
 
 import os
-import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -17,8 +16,17 @@ from recsys.serving.batch.local import Advance, LocalRunner
 from recsys.serving.batch.parts import PartFolder
 from recsys.serving.batch.plan import JobSpec, Plan
 from recsys.serving.batch.stats import JobStats
-from recsys.serving.registry.locate import locate
-from recsys.storage import replacing, sweep, writing_to
+from recsys.serving.registry.locate import find_bundle
+from recsys.storage import (
+    DatabaseTable,
+    Location,
+    Place,
+    parse_place,
+    remove,
+    replacing,
+    sweep,
+    writing_to,
+)
 
 
 class Runner(Protocol):
@@ -29,12 +37,31 @@ class Runner(Protocol):
     def fill(self, parts: PartFolder, numbers: list[int], advance: Advance) -> None: ...
 
 
-def is_folder(out: Path) -> bool:
+def is_folder(out: Location) -> bool:
     return out.suffix.lower() not in WRITERS
 
 
-def check_output(out: Path, spec: JobSpec) -> None:
-    """Refuse a path that cannot be written, or whose content the job would destroy."""
+def check_output(out: Place, spec: JobSpec) -> None:
+    """Refuse a place that cannot be written, or whose content the job would destroy."""
+    if isinstance(out, DatabaseTable):
+        from recsys.storage.postgres import check_writable
+
+        check_writable(out)
+    else:
+        _check_path(out)
+    read = [*map(parse_place, input_files(spec).values()), find_bundle(spec.paths.run)]
+    for place in read:
+        if f"{_resolved(out)}/".startswith(f"{_resolved(place)}/"):
+            raise InputError(f"--out would change {place}, which this job reads. Choose another.")
+
+
+def input_files(spec: JobSpec) -> dict[str, str]:
+    """All that a job reads but the model, by the name of its field."""
+    named = vars(spec.paths) | {"id_file": spec.id_file}
+    return {name: path for name, path in named.items() if name != "run" and path is not None}
+
+
+def _check_path(out: Location) -> None:
     with writing_to(out):
         if is_folder(out) and out.suffix and not out.is_dir():
             raise InputError(
@@ -44,15 +71,19 @@ def check_output(out: Path, spec: JobSpec) -> None:
         if out.exists() and not (out.is_dir() if is_folder(out) else out.is_file()):
             wanted = "a folder" if is_folder(out) else "a plain file"
             raise InputError(f"{out} exists and is not {wanted}. Choose another --out.")
-    target = Path(os.path.realpath(out))
-    read = [spec.paths.events, spec.paths.items, spec.id_file, locate(spec.paths.run)]
-    for path in filter(None, read):
-        if target.is_relative_to(os.path.realpath(os.path.expanduser(path))):
-            raise InputError(f"--out would change {path}, which this job reads. Choose another.")
+
+
+def _resolved(place: Place) -> str:
+    return os.path.realpath(place) if isinstance(place, Path) else str(place)
+
+
+def beside(out: Location, purpose: str) -> Location:
+    """A hidden folder next to the output, which workers can reach as they can the output."""
+    return out.parent / f".{out.name[:200]}.{purpose}"
 
 
 def write_folder(
-    runner: Runner, out: Path, advance: Advance, *, overwrite: bool = False
+    runner: Runner, out: Location, advance: Advance, *, overwrite: bool = False
 ) -> JobStats:
     plan = runner.plan
     with PartFolder(out, plan.identity, plan.parts).opened(overwrite=overwrite) as parts:
@@ -63,25 +94,38 @@ def write_folder(
         return sum(parts.done().values(), JobStats())
 
 
-def write_file(runner: Runner, out: Path, advance: Advance) -> JobStats:
+def write_file(runner: Runner, out: Location, advance: Advance) -> JobStats:
     with writing_to(out):
         out.parent.mkdir(parents=True, exist_ok=True)
         sweep(out.parent, out.name)
-        shared = out.with_name(f".{out.name[:200]}.parts")
-        with replacing(out) as file, _tables(runner, advance, shared) as tables:
+        with replacing(out) as file, _tables(runner, advance, beside(out, "parts")) as tables:
             return tables.written(file, out.suffix.lower())
 
 
-def write_stream(runner: Runner, stream: BinaryIO, advance: Advance) -> JobStats:
+def write_table(
+    runner: Runner, out: DatabaseTable, advance: Advance, shared: Location | None = None
+) -> JobStats:
+    from recsys.storage.postgres import replace_rows
+
+    with writing_to("a temporary file in TMPDIR"), _tables(runner, advance, shared) as tables:
+        replace_rows(out, tables)
+        return tables.stats
+
+
+def write_stream(
+    runner: Runner, stream: BinaryIO, advance: Advance, shared: Location | None = None
+) -> JobStats:
     """CSV, as it is made."""
-    with writing_to("the lists"), _tables(runner, advance, None) as tables:
+    with writing_to("the lists"), _tables(runner, advance, shared) as tables:
         stats = tables.written(stream, ".csv")
         stream.flush()
         return stats
 
 
-def collect(runner: Runner, advance: Advance) -> tuple[pa.Table, JobStats]:
-    with _tables(runner, advance, None) as tables:
+def collect(
+    runner: Runner, advance: Advance, shared: Location | None = None
+) -> tuple[pa.Table, JobStats]:
+    with _tables(runner, advance, shared) as tables:
         return pa.concat_tables(tables), tables.stats
 
 
@@ -103,7 +147,7 @@ class _Tables:
 
 
 @contextmanager
-def _tables(runner: Runner, advance: Advance, shared: Path | None) -> Iterator[_Tables]:
+def _tables(runner: Runner, advance: Advance, shared: Location | None) -> Iterator[_Tables]:
     """Workers in other processes pass their parts through the folder `shared`."""
     with ExitStack() as stack:
         if isinstance(runner, LocalRunner):
@@ -115,4 +159,4 @@ def _tables(runner: Runner, advance: Advance, shared: Path | None) -> Iterator[_
         with PartFolder(shared, runner.plan.identity, runner.plan.parts).opened() as parts:
             made = ((parts.read(number), stats) for number, stats in parts.done().items())
             yield _Tables(made, lambda _: None)
-        shutil.rmtree(shared)
+        remove(shared)

@@ -1,12 +1,14 @@
 """Opens a bundle."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from recsys.serving.bundle.manifest import ITEMS, MODEL, USERS, Manifest
+from recsys.errors import InputError
+from recsys.serving.bundle.manifest import ITEMS, MODEL, USERS, Manifest, read_manifest
 from recsys.serving.bundle.model import Model
 from recsys.serving.bundle.users import UserFile
 
@@ -23,7 +25,33 @@ class Bundle:
 
 
 def open_bundle(folder: Path, manifest: Manifest) -> Bundle:
-    """Load a bundle that `read_manifest` has checked."""
+    """Load a bundle that `read_manifest` has checked, and refuse it if it has changed since."""
+    before = _stamp(folder)
+    try:
+        return _load(folder, manifest)
+    finally:
+        # Also after a failure, which the change then explains.
+        if _stamp(folder) != before or not _still_holds(folder, manifest):
+            raise InputError(
+                f"The bundle {folder} changed after this command had started. Run it again. "
+                "A store avoids this, since its versions never change."
+            )
+
+
+def _stamp(folder: Path) -> object:
+    """Differs even after the folder was exchanged for another and put back."""
+    with suppress(OSError):
+        return folder.stat().st_ino, folder.stat().st_ctime_ns
+    return None
+
+
+def _still_holds(folder: Path, manifest: Manifest) -> bool:
+    with suppress(InputError, OSError):
+        return read_manifest(folder).files == manifest.files
+    return False
+
+
+def _load(folder: Path, manifest: Manifest) -> Bundle:
     needs_scann = manifest.index.kind == "scann"
     model = Model.load(folder / MODEL, manifest.behaviour, needs_scann=needs_scann)
     with pq.ParquetFile(folder / ITEMS) as file:

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
-from pathlib import Path
+import time
+from functools import lru_cache
+from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
 from pydantic import (
@@ -12,9 +14,10 @@ from pydantic import (
     model_validator,
 )
 
-from recsys.errors import InputError
+from recsys.errors import InputError, RecsysError
 from recsys.plan import RankingPlan
 from recsys.schema import Record, Schema
+from recsys.storage import Location
 
 FORMAT = 2
 MANIFEST = "manifest.json"
@@ -99,11 +102,19 @@ def write_manifest(bundle: Path, manifest: Manifest) -> None:
     (bundle / MANIFEST).write_text(text + "\n", encoding="utf-8")
 
 
-def read_manifest(bundle: Path, *, verify: bool = True) -> Manifest:
-    """Read the manifest, and refuse a bundle that is newer, incomplete or damaged."""
+def read_manifest(
+    folder: Location, *, verify: bool = True, origin: Location | None = None
+) -> Manifest:
+    """Read the manifest, and refuse a bundle that is newer, incomplete or damaged.
+
+    If `folder` is a copy, messages name its `origin`.
+    """
+    bundle = origin or folder
     try:
-        content = json.loads((bundle / MANIFEST).read_bytes())
+        content = json.loads((folder / MANIFEST).read_bytes())
         found = int(content["format"])
+    except RecsysError:
+        raise
     except FileNotFoundError:
         raise _refusal(bundle, f"is incomplete: {MANIFEST} is missing") from None
     except (OSError, ValueError, KeyError, TypeError):
@@ -119,10 +130,12 @@ def read_manifest(bundle: Path, *, verify: bool = True) -> Manifest:
         manifest = Manifest.model_validate(content)
     except ValidationError:
         raise _refusal(bundle, f"is damaged: {MANIFEST} has unexpected content") from None
+    if any(name.startswith("/") or ".." in PurePosixPath(name).parts for name in manifest.files):
+        raise _refusal(bundle, "names a file outside itself")
     for name, checksum in manifest.files.items() if verify else ():
-        if not (bundle / name).is_file():
+        if not (folder / name).is_file():
             raise _refusal(bundle, f"is incomplete: {name} is missing")
-        if _sha256(bundle / name) != checksum:
+        if _sha256(folder / name) != checksum:
             raise _refusal(bundle, f"is damaged: {name} does not match its checksum")
     return manifest
 
@@ -131,10 +144,19 @@ def digest(content: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
-def _sha256(path: Path) -> str:
+def _sha256(path: Location) -> str:
+    """A local file is read again only if it was touched, so a second check costs nothing."""
+    # Within one tick of the file system's clock, a change would leave the times as they are.
+    if isinstance(path, Path) and time.time() - (status := path.stat()).st_ctime > 2:
+        return _hashed(path.absolute(), (status.st_dev, status.st_ino, status.st_ctime_ns))
+    return _hashed.__wrapped__(path, None)
+
+
+@lru_cache(maxsize=256)
+def _hashed(path: Location, stamp: object) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _refusal(bundle: Path, cause: str) -> InputError:
+def _refusal(bundle: Location, cause: str) -> InputError:
     return InputError(f"The bundle {bundle} {cause}. Copy it again from its run, or train again.")

@@ -1,9 +1,10 @@
 """The SavedModel's signatures, called with NumPy arrays. No model class is imported."""
 
 import glob
+import os
 import tempfile
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -66,6 +67,7 @@ class Model:
 
     @classmethod
     def load(cls, folder: Path, config: ServingConfig, *, needs_scann: bool) -> Self:
+        share_gpu_memory()
         if needs_scann:
             import_scann()
         with ExitStack() as stack:
@@ -123,6 +125,15 @@ class Model:
             "user_text": requests.features.text,
             "user_numbers": requests.features.numbers,
         }
+
+
+def share_gpu_memory() -> None:
+    """Take a GPU's memory as it is needed. By itself TensorFlow takes all of it at once."""
+    if "TF_FORCE_GPU_ALLOW_GROWTH" not in os.environ:
+        # It is too late if this program has used the GPU, or has set limits of its own.
+        with suppress(RuntimeError, ValueError):
+            for gpu in tf.config.list_physical_devices("GPU"):
+                tf.config.experimental.set_memory_growth(gpu, True)
 
 
 def import_scann() -> Any:

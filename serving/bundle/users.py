@@ -1,5 +1,6 @@
 """The bundle's users and their histories: one Parquet file, sorted by id and read in parts."""
 
+import os
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
@@ -12,6 +13,7 @@ import pyarrow.parquet as pq
 from recsys.data.arrays import BoolArray, offsets_of
 from recsys.data.histories import Histories
 from recsys.data.requests import RawFeatures, Requests
+from recsys.errors import InputError
 from recsys.schema import Feature
 
 GROUP_USERS = 16_384
@@ -37,7 +39,8 @@ class UserFile:
 
     def __init__(self, path: Path, features: Sequence[Feature]) -> None:
         # The file stays open, so a bundle that is replaced on disk goes on serving.
-        self._file = pq.ParquetFile(path)
+        self._path, self._handle = path, pa.OSFile(str(path))
+        self._file, self._opened = pq.ParquetFile(self._handle), self._stamp()
         self._features = features
         self._lock = threading.Lock()
         self._cache: OrderedDict[int, tuple[np.ndarray, pa.Table]] = OrderedDict()
@@ -53,7 +56,7 @@ class UserFile:
         """All ids in sorted order, in parts."""
         for group in range(self._file.num_row_groups):
             with self._lock:
-                part = self._file.read_row_group(group, ["user_id"], use_threads=False)
+                part = self._read(group, ["user_id"])
             yield part["user_id"].combine_chunks()
 
     def lookup(self, ids: pa.Array) -> tuple[Requests, BoolArray]:
@@ -79,10 +82,24 @@ class UserFile:
                 held = sum(table.nbytes for _, table in self._cache.values())
                 while self._cache and held > self.cache_bytes:
                     held -= self._cache.popitem(last=False)[1][1].nbytes
-                table = self._file.read_row_group(group, use_threads=False).combine_chunks()
+                table = self._read(group).combine_chunks()
                 self._cache[group] = table["user_id"].to_numpy(), table
             self._cache.move_to_end(group)
             return self._cache[group]
+
+    def _read(self, group: int, columns: list[str] | None = None) -> pa.Table:
+        try:
+            return self._file.read_row_group(group, columns, use_threads=False)
+        finally:
+            if self._stamp() != self._opened:
+                raise InputError(
+                    f"{self._path} changed while it was in use. Run the command again, and "
+                    "replace a bundle by `recsys publish` or a rename, not by copying over it."
+                )
+
+    def _stamp(self) -> tuple[int, int]:
+        status = os.fstat(self._handle.fileno())
+        return status.st_size, status.st_mtime_ns
 
     def _requests(self, table: pa.Table) -> Requests:
         lists = [table[name].combine_chunks() for name in ("items", "times", "weights")]

@@ -13,16 +13,17 @@ from recsys.data.dataset import Events
 from recsys.data.ingest.read import read_events, read_items
 from recsys.serving.bundle.manifest import ITEMS, Manifest, read_manifest
 from recsys.serving.engine.rules import Rules, find_column, matching
-from recsys.serving.registry.locate import locate
+from recsys.serving.registry.locate import find_bundle, local_copy
+from recsys.storage import Location
 
 UNKNOWN_ITEM = "unknown item"
 
 
 @dataclass(frozen=True)
 class InputPaths:
-    """Where the model, `--events` and `--items` are."""
+    """Where the model and the input files are. Each may be a URL."""
 
-    run: Path
+    run: str | Location
     events: str | None = None
     items: str | None = None
 
@@ -31,6 +32,8 @@ class InputPaths:
 class Inputs:
     """What `InputPaths` held when they were read."""
 
+    origin: Location
+    """Where the bundle is kept. If that is an object store, `folder` is a local copy."""
     folder: Path
     manifest: Manifest
     trained_ids: pa.Array
@@ -41,11 +44,12 @@ class Inputs:
 
     @classmethod
     def read(cls, paths: InputPaths) -> Self:
-        folder = locate(paths.run)
+        origin = find_bundle(paths.run)
+        folder = local_copy(origin)
         manifest = read_manifest(folder)
         with pq.ParquetFile(folder / ITEMS) as file:
             trained_ids = file.read(["item_id"]).column(0).combine_chunks()
-        return cls(folder, manifest, trained_ids).with_files(paths.events, paths.items)
+        return cls(origin, folder, manifest, trained_ids).with_files(paths.events, paths.items)
 
     def with_files(self, events: str | None, items: str | None) -> Self:
         """Read these files. For one that is not given, what was read before stays."""

@@ -1,38 +1,51 @@
 """Tells cheaply whether the model or a file has changed."""
 
 import glob
-import os
+import time
 from contextlib import suppress
 from pathlib import Path
 
-from recsys.errors import InputError
+from recsys.errors import RecsysError
 from recsys.serving.bundle.manifest import MANIFEST
 from recsys.serving.engine.inputs import InputPaths
-from recsys.serving.registry.locate import locate
+from recsys.serving.registry.locate import find_bundle
+from recsys.storage import (
+    DatabaseTable,
+    ObjectPath,
+    Place,
+    files_in,
+    list_matches,
+    parse_place,
+    stamp_of,
+)
+
+TABLES_EVERY = 60
+"""Seconds. PostgreSQL has no cheap sign of a change, so a table is read again by the clock."""
 
 Signatures = dict[str, object]
 """For `model`, `events` and `items`, something that differs after a change."""
 
 
+class Tick(int):
+    """The signature of a table. That it has moved on says nothing against what was just read."""
+
+
 def signatures_of(paths: InputPaths) -> Signatures:
-    model = None
-    with suppress(InputError, OSError):
-        model = _signature(locate(paths.run) / MANIFEST)
-    return {"model": model, "events": _files(paths.events), "items": _files(paths.items)}
+    signatures: Signatures = dict.fromkeys(("model", "events", "items"))
+    with suppress(RecsysError, OSError):
+        manifest = find_bundle(paths.run) / MANIFEST
+        signatures["model"] = manifest, stamp_of(manifest)
+    for name, pattern in (("events", paths.events), ("items", paths.items)):
+        with suppress(RecsysError, OSError):
+            signatures[name] = None if pattern is None else _signature(parse_place(pattern))
+    return signatures
 
 
-def _files(pattern: str | None) -> object:
-    if pattern is None:
-        return None
-    pattern = os.path.expanduser(pattern)
-    found = map(Path, [pattern] if os.path.exists(pattern) else glob.glob(pattern, recursive=True))
-    try:
-        files = [file for path in found for file in (path.rglob("*") if path.is_dir() else [path])]
-        return sorted(map(_signature, files))
-    except OSError:
-        return None
-
-
-def _signature(path: Path) -> tuple[str, int, int, int, int]:
-    status = path.stat()
-    return str(path), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+def _signature(place: Place) -> object:
+    if isinstance(place, DatabaseTable):
+        return Tick(time.monotonic() // TABLES_EVERY)
+    if isinstance(place, ObjectPath):
+        found = list_matches(place)
+        return {name: found.tags[name] for name in found.matches}
+    paths = [place] if place.exists() else map(Path, glob.glob(str(place), recursive=True))
+    return {path: files_in(path) if path.is_dir() else stamp_of(path) for path in paths}

@@ -14,11 +14,14 @@ from recsys.resources import cores
 from recsys.serving.bundle.load import open_bundle
 from recsys.serving.engine.inputs import InputPaths, Inputs
 from recsys.serving.engine.rules import Rules
-from recsys.serving.http.file_signatures import Signatures, signatures_of
+from recsys.serving.http.file_signatures import Signatures, Tick, signatures_of
 from recsys.serving.http.snapshot import Snapshot
+from recsys.storage import ObjectPath, parse_place
 
 POLL_EVERY, RETRY_EVERY = 0.5, 60.0
 """Seconds between polls of the files, and between tries of files that failed."""
+POLL_BUCKETS_EVERY = 2.0
+"""In an object store, every request is paid for."""
 
 log = logging.getLogger(__name__)
 
@@ -48,9 +51,11 @@ class Reloader:
     @contextmanager
     def polling(self) -> Iterator[None]:
         stop = threading.Event()
+        places = map(parse_place, filter(None, vars(self._paths).values()))
+        is_remote = any(isinstance(place, ObjectPath) for place in places)
 
         def poll_until_stopped() -> None:
-            while not stop.wait(POLL_EVERY):
+            while not stop.wait(POLL_BUCKETS_EVERY if is_remote else POLL_EVERY):
                 self.poll()
 
         thread = threading.Thread(target=poll_until_stopped, name="recsys-reload")
@@ -88,7 +93,8 @@ class Reloader:
         try:
             snapshot = self._next_snapshot(names, signatures)
             now = signatures_of(self._paths)
-            if any(now[name] != signatures[name] for name in names):
+            files = [name for name in names if not isinstance(now[name], Tick)]
+            if any(now[name] != signatures[name] for name in files):
                 return True  # It changed while it was read, and a later poll will find it again.
             snapshot.warm_up()
             notices = snapshot.inputs.notices()

@@ -1,16 +1,28 @@
 """A store: numbered copies of bundles, and one small file that says which of them is live."""
 
 import json
-import os
-import shutil
+import re
+import secrets
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from recsys.errors import InputError
+from recsys.errors import InputError, RecsysError
 from recsys.schema import Record
 from recsys.serving.bundle.manifest import MANIFEST, Manifest, read_manifest
-from recsys.storage import LOCK, is_draft, replacing, sole_writer, sweep, sync, writing_to
+from recsys.storage import (
+    LOCK,
+    Location,
+    copy_file,
+    is_draft,
+    read_tagged,
+    remove,
+    sole_writer,
+    sync,
+    write_if,
+    writing_to,
+)
 
 FORMAT = 1
 STATE, VERSIONS = "store.json", "versions"
@@ -40,16 +52,23 @@ class State(Record):
     """The highest number so far. None is used twice."""
 
 
-def read_state(store: Path) -> State:
+def read_state(store: Location) -> State:
+    return _read_tagged(store)[0]
+
+
+def _read_tagged(store: Location) -> tuple[State, str | None]:
     try:
-        content = json.loads((store / STATE).read_bytes())
+        text, tag = read_tagged(store / STATE)
+        content = json.loads(text)
         found = int(content["format"])
         if found <= FORMAT:
-            return State.model_validate(content)
+            return State.model_validate(content), tag
     except (FileNotFoundError, NotADirectoryError):
         raise InputError(
             f"{store} is not a store: it has no {STATE}. `recsys publish RUN STORE` makes one."
         ) from None
+    except RecsysError:
+        raise
     except (OSError, ValueError, KeyError, TypeError):
         raise InputError(
             f"The store {store} is damaged: {STATE} cannot be read. Publish to a new store; "
@@ -61,57 +80,64 @@ def read_state(store: Path) -> State:
     )
 
 
-def folder_of(store: Path, number: int) -> Path:
+def folder_of(store: Location, number: int) -> Location:
     return store / VERSIONS / f"{number:06d}"
 
 
-def live_bundle(store: Path) -> Path:
+def live_bundle(store: Location) -> Location:
     versions = read_state(store).versions
     if not versions:
         raise InputError(f"The store {store} is empty. Fill it with `recsys publish RUN {store}`.")
     return folder_of(store, versions[-1].number)
 
 
-def publish(bundle: Path, store: Path, gate: Gate | None, keep: int) -> Version:
+def publish(bundle: Path, store: Location, gate: Gate | None, keep: int) -> Version:
     """Make a copy of `bundle` the live version, and keep the latest `keep` versions."""
     manifest = read_manifest(bundle)
-    if gate is not None and not (store / STATE).exists():
+    if gate is not None and not (store / STATE).is_file():
         gate(manifest, None)
     with writing_to(store):
         _claim(store)
         with sole_writer(store, PATIENCE):
-            if not (store / STATE).exists():
-                _write_state(store, State())
-            state = read_state(store)
+            if not (store / STATE).is_file():
+                _switch(store, State(), None)
+            state, tag = _read_tagged(store)
             if gate is not None:
                 gate(manifest, _live_manifest(store) if state.versions else None)
-            return _append(store, state, bundle, manifest, keep)
+            number = _reserve(store, state.issued + 1)
+            _copy(bundle, manifest, folder_of(store, number))
+            now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+            version = Version(number=number, model=manifest.version, published=now)
+            state = State(versions=(*state.versions, version)[-keep:], issued=number)
+            _switch(store, state, tag)
+            _prune(store, state)
+            return version
 
 
-def rollback(store: Path) -> tuple[Version, Version]:
+def rollback(store: Location) -> tuple[Version, Version]:
     """Go back one version. Returns the version that was live, and the one that is now."""
     read_state(store)
     with writing_to(store), sole_writer(store, PATIENCE):
-        state = read_state(store)
+        state, tag = _read_tagged(store)
         if len(state.versions) < 2:
             raise InputError(
                 f"The store {store} has no earlier version to go back to. Publish another run."
             )
         read_manifest(folder_of(store, state.versions[-2].number))
-        _write_state(store, state.model_copy(update={"versions": state.versions[:-1]}))
+        _switch(store, state.model_copy(update={"versions": state.versions[:-1]}), tag)
         return state.versions[-1], state.versions[-2]
 
 
-def _claim(store: Path) -> None:
+def _claim(store: Location) -> None:
     store.mkdir(parents=True, exist_ok=True)
-    names = [path.name for path in store.iterdir() if path.name != LOCK and not is_draft(path)]
-    if STATE not in names and set(names) - {"lost+found"}:
+    names = {path.name for path in store.iterdir() if not is_draft(path.name)}
+    if STATE not in names and names - {LOCK, "lost+found"}:
         raise InputError(
             f"{store} is not a store, and holds other files. Name a new or empty folder."
         )
 
 
-def _live_manifest(store: Path) -> Manifest:
+def _live_manifest(store: Location) -> Manifest:
     try:
         return read_manifest(live_bundle(store), verify=False)
     except InputError as error:
@@ -120,41 +146,46 @@ def _live_manifest(store: Path) -> Manifest:
         ) from None
 
 
-def _append(store: Path, state: State, bundle: Path, manifest: Manifest, keep: int) -> Version:
-    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-    version = Version(number=state.issued + 1, model=manifest.version, published=now)
-    _copy(bundle, manifest, folder_of(store, version.number))
-    state = State(versions=(*state.versions, version)[-keep:], issued=version.number)
-    _write_state(store, state)
-    _prune(store, state)
-    return version
+def _reserve(store: Location, number: int) -> int:
+    """The first number from this one on whose folder no other writer can be using."""
+    if isinstance(store, Path):
+        remove(folder_of(store, number))
+        return number
+    # A writer that seems killed may only have stalled. The manifest later replaces this mark.
+    while not write_if(folder_of(store, number) / MANIFEST, secrets.token_hex().encode(), None):
+        number += 1
+    return number
 
 
-def _copy(bundle: Path, manifest: Manifest, target: Path) -> None:
+def _copy(bundle: Path, manifest: Manifest, target: Location) -> None:
     """Nobody reads `target` until the state names it, so a killed copy does no harm."""
-    shutil.rmtree(target, ignore_errors=True)
     try:
         for name in (*manifest.files, MANIFEST):
-            if not Path(os.path.normpath(target / name)).is_relative_to(os.path.normpath(target)):
-                raise InputError(f"The bundle {bundle} names a file outside itself. Train again.")
-            (target / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(bundle / name, target / name)
-        for path in (*target.rglob("*"), target, target.parent):
-            sync(path)
+            copy_file(bundle / name, target / name)
+        if isinstance(target, Path):
+            for path in (*target.rglob("*"), target, target.parent):
+                sync(path)
         if read_manifest(target) != manifest:
             raise InputError(f"The bundle {bundle} changed while it was copied. Publish it again.")
     except BaseException:
-        shutil.rmtree(target, ignore_errors=True)
+        with suppress(OSError, RecsysError):
+            remove(target)
         raise
 
 
-def _write_state(store: Path, state: State) -> None:
-    sweep(store, STATE)
-    with replacing(store / STATE) as file:
-        file.write(state.model_dump_json(indent=2).encode() + b"\n")
+def _switch(store: Location, state: State, tag: str | None) -> None:
+    if not write_if(store / STATE, state.model_dump_json(indent=2).encode() + b"\n", tag):
+        raise RecsysError(
+            f"This process stalled, and another has changed the store {store} meanwhile. "
+            "Nothing was switched. Run the command again."
+        )
 
 
-def _prune(store: Path, state: State) -> None:
-    kept = {folder_of(store, version.number) for version in state.versions}
-    for folder in set((store / VERSIONS).glob("[0-9]" * 6)) - kept:
-        shutil.rmtree(folder, ignore_errors=True)
+def _prune(store: Location, state: State) -> None:
+    """Higher numbers may be a later writer's. What is left now goes with the next publish."""
+    kept = {version.number for version in state.versions}
+    with suppress(OSError, RecsysError):
+        for folder in (store / VERSIONS).iterdir():
+            number = int(folder.name) if re.fullmatch(r"[0-9]{6}", folder.name) else state.issued
+            if number < state.issued and number not in kept:
+                remove(folder)

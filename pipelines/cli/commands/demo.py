@@ -5,9 +5,11 @@ from typing import Annotated
 
 import typer
 
+from recsys.errors import InputError
 from recsys.pipelines.cli import result_view
 from recsys.pipelines.cli.commands.options import Verbose
 from recsys.pipelines.reporting.terminal import TerminalProgress, console
+from recsys.storage import parse_place
 
 
 def demo(
@@ -19,6 +21,8 @@ def demo(
     """Train on a synthetic shop and recommend to its users. Needs no files and no network."""
     from recsys.pipelines.demo import LISTS, SHOP, run_demo
 
+    if not isinstance(parse_place(out), Path):
+        raise InputError("The demo writes to a local folder. Give one as --out.")
     run = run_demo(out, TerminalProgress(bars=not verbose))
     screen = console()
     result_view.show_run(screen, run.metrics)

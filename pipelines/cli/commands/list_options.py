@@ -1,14 +1,13 @@
 """Arguments and options of the commands that make lists."""
 
 from importlib import util
-from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
 from recsys.errors import InputError
 
-RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run, a bundle or a store.")]
+RunPath = Annotated[str, typer.Argument(metavar="RUN", help="A run, a bundle or a store.")]
 FreshEvents = Annotated[
     str | None, typer.Option("--events", metavar="FILE", help="Events since training.")
 ]

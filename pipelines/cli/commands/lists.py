@@ -1,6 +1,5 @@
 """`recsys recommend` and `recsys similar`."""
 
-from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
@@ -18,9 +17,9 @@ from recsys.pipelines.cli.commands.list_options import (
 from recsys.pipelines.cli.commands.options import Verbose
 
 Out = Annotated[
-    Path | None,
+    str | None,
     typer.Option(
-        metavar="PATH", help="A .csv, .parquet or .jsonl file, or a folder for Parquet parts."
+        metavar="PATH", help="A .csv, .parquet or .jsonl file, a folder for parts, or a URL."
     ),
 ]
 Length = Annotated[int, typer.Option("-k", min=1, metavar="N", help="Items in each list.")]

@@ -1,6 +1,5 @@
 """Arguments and options that several commands share."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -20,7 +19,8 @@ Verbose = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
 Events = Annotated[
-    str, typer.Argument(metavar="EVENTS", help="The event log: a file, a folder or a quoted glob.")
+    str,
+    typer.Argument(metavar="EVENTS", help="The event log: a file, folder, URL or quoted glob."),
 ]
 Items = Annotated[
     str | None,
@@ -30,7 +30,7 @@ Users = Annotated[
     str | None, typer.Option("--users", metavar="FILE", help="A table of the users' features.")
 ]
 ConfigFile = Annotated[
-    Path | None, typer.Option("--config", metavar="FILE.toml", help="A file of settings.")
+    str | None, typer.Option("--config", metavar="FILE.toml", help="A file of settings.")
 ]
 Settings = Annotated[
     list[str] | None,

@@ -1,6 +1,5 @@
 """`recsys publish` and `recsys rollback`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -9,8 +8,9 @@ from recsys.pipelines.cli.commands.list_options import RunPath
 from recsys.pipelines.cli.commands.options import Verbose
 from recsys.pipelines.reporting.terminal import TerminalProgress, console
 from recsys.pipelines.reporting.wording import printable
+from recsys.storage import parse_location
 
-Store = Annotated[Path, typer.Argument(metavar="STORE", help="The folder of published versions.")]
+Store = Annotated[str, typer.Argument(metavar="STORE", help="The folder of published versions.")]
 Force = Annotated[bool, typer.Option("--force", help="Publish even if the gate refuses.")]
 Keep = Annotated[
     int, typer.Option(min=2, metavar="N", help="Versions that stay in the store, for rollbacks.")
@@ -26,10 +26,10 @@ def publish(
     from recsys.serving.registry.gate import check_gate
     from recsys.serving.registry.locate import locate
 
-    bundle, store = locate(run), store.expanduser()
+    target, bundle = parse_location(store), locate(run)
     if not force and not read_manifest(bundle, verify=False).metrics["users"]:
         TerminalProgress().notice("This run had no test users, so its quality is unknown.")
-    version = stores.publish(bundle, store, None if force else check_gate, keep)
+    version = stores.publish(bundle, target, None if force else check_gate, keep)
     _say(f"Version {version.number} (model {version.model}) is live in {store}.")
 
 
@@ -37,7 +37,7 @@ def rollback(store: Store, verbose: Verbose = False) -> None:
     """Go back to the version that was live before."""
     from recsys.serving.registry import store as stores
 
-    left, live = stores.rollback(store.expanduser())
+    left, live = stores.rollback(parse_location(store))
     _say(
         f"Version {live.number} (model {live.model}, published {live.published}) is live in "
         f"{store} again, in place of version {left.number}."

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -21,8 +20,9 @@ from recsys.pipelines.cli.commands.options import (
 from recsys.pipelines.reporting.data_facts import data_table
 from recsys.pipelines.reporting.terminal import TerminalProgress, console, print_layout
 from recsys.pipelines.reporting.wording import counted
+from recsys.storage import parse_location
 
-Out = Annotated[Path | None, typer.Option(metavar="RUN", help="The folder for the run.")]
+Out = Annotated[str | None, typer.Option(metavar="RUN", help="The folder for the run.")]
 Check = Annotated[
     bool, typer.Option("--check", help="Pass one batch through the models; train nothing.")
 ]
@@ -85,7 +85,8 @@ def train(
     resolved = load_config(config, settings or ())
     if out is None and not check:
         raise InputError("The run needs a folder. Add --out, as in --out runs/first.")
-    job = Job(events, items, users, out or Path(), resolved, resume, overwrite, debug, profile)
+    folder = parse_location(out or ".")
+    job = Job(events, items, users, folder, resolved, resume, overwrite, debug, profile)
     progress = TerminalProgress(bars=not (debug or verbose))
     if check:
         _show_check(training.check(job, progress), as_json)
@@ -104,7 +105,7 @@ def train(
 
 
 def evaluate(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run, a bundle or a store.")],
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run, a bundle or a store.")],
     events: Events,
     as_json: Json = False,
     verbose: Verbose = False,

@@ -12,6 +12,8 @@ from recsys.models.export.signatures import ServingModule
 from recsys.models.framework import tf
 from recsys.plan import PlannedSource, RankingPlan
 
+DEFAULT_K = 10
+
 
 class SavedModelRoot(tf.Module):
     """Holds bare weights, so that loading it needs no Keras."""
@@ -58,7 +60,16 @@ class SavedModelRoot(tf.Module):
             no_numbers = tf.fill([shape[0], numbers.shape[1]], np.nan)
             return recommend_events(history, times, tf.ones(shape), no_text, no_numbers, k)
 
-        chained = {"recommend": recommend, "recommend_events": recommend_events}
+        @tf.function(input_signature=[history], autograph=False)
+        def serving_default(history: tf.Tensor) -> Tensors:
+            # TensorFlow Serving's rows and its batching need a batch dimension in every input.
+            return recommend(history, tf.constant(DEFAULT_K))
+
+        chained = {
+            "recommend": recommend,
+            "recommend_events": recommend_events,
+            "serving_default": serving_default,
+        }
         return {**module.signatures, "search": self.index.search, **chained}
 
 

@@ -252,7 +252,7 @@ def test_refusals_name_their_cause(message, tmp_path):
         read_dataset(save(tmp_path, REFUSED[message]()))
 
 
-@pytest.mark.parametrize("data", ["absent.csv", "absent/*.csv", "s3://bucket/key", 5])
+@pytest.mark.parametrize("data", ["absent.csv", "absent/*.csv", "ftp://host/key", 5])
 def test_what_is_no_input_is_refused(data):
-    with pytest.raises(InputError, match=r"no such file|an address|not a table"):
+    with pytest.raises(InputError, match=r"no such file|An address|not a table"):
         read_dataset(data)

@@ -10,7 +10,6 @@ import zipfile
 import zlib
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import IO, Any, Protocol, TypeAlias, cast
 from urllib.parse import unquote
 
@@ -29,6 +28,7 @@ from recsys.data.ingest.formats.workbook import check_size, read_workbook
 from recsys.data.ingest.infer.names import find, rank
 from recsys.errors import InputError
 from recsys.messages import listing, quoted
+from recsys.storage import DatabaseTable, Location, ObjectPath, parse_place
 
 
 class Frame(Protocol):
@@ -37,7 +37,7 @@ class Frame(Protocol):
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
 
 
-TableInput: TypeAlias = str | os.PathLike[str] | Frame
+TableInput: TypeAlias = str | os.PathLike[str] | ObjectPath | Frame
 
 _PACKED: dict[bytes, Callable[[IO[bytes]], Any]] = {
     rb"\x1f\x8b": gzip.open,
@@ -51,21 +51,25 @@ _LAYERS = 3
 
 def load(data: TableInput, what: str, hints: Hints) -> RawTable:
     """Read all of an input. `what` names a data frame in messages."""
-    if not isinstance(data, str | os.PathLike):
+    if not isinstance(data, str | os.PathLike | ObjectPath):
         return read_frame(data, f"<{what}>", hints)
-    pattern = os.fsdecode(data)
+    pattern = parse_place(data)
+    if isinstance(pattern, DatabaseTable):
+        from recsys.storage.postgres import read_table
+
+        return read_arrow(read_table(pattern), shown(pattern), hints)
     found = find_files(pattern)
     tables = [_read_file(path, hints) for path in found.files]
     for path, table in zip(found.files, tables, strict=True):
-        _add_partitions(table, path.parent.relative_to(found.root))
+        _add_partitions(table, found.folders_of(path))
     table = join_tables(shown(pattern), tables)
     table.notices += found.notices
     return table
 
 
-def _add_partitions(table: RawTable, folder: Path) -> None:
+def _add_partitions(table: RawTable, folders: tuple[str, ...]) -> None:
     """Spark and Hive move a column out of the files, into folders such as `event=purchase`."""
-    for part in folder.parts if table.headed and table.columns else ():
+    for part in folders if table.headed and table.columns else ():
         name, equals, value = unquote(shown(part)).partition("=")
         coarser = rank(name, "time") is not None and any(
             rank(column, "time") is not None for column in table.columns
@@ -75,7 +79,7 @@ def _add_partitions(table: RawTable, folder: Path) -> None:
             table.columns[name] = pa.chunked_array([pa.repeat(value, len(table))])
 
 
-def _read_file(path: Path, hints: Hints) -> RawTable:
+def _read_file(path: Location, hints: Hints) -> RawTable:
     file = shown(path)
     try:
         with path.open("rb") as stream:

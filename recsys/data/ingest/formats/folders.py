@@ -3,13 +3,15 @@
 import glob
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 
 from recsys.errors import InputError
-from recsys.messages import listing, quoted
+from recsys.messages import listing
+from recsys.storage import Listing, Location, ObjectPath, list_matches
 
 NOT_DATA = re.compile(r"(?i)^[._~]|^(readme|licen[cs]e|manifest)\b|\.(md|crc|html|pdf|ini|db)$")
 _LIKE_DATA = re.compile(r"(?i)^[^.~].*\.(csv|tsv|jsonl|ndjson|parquet|arrows?|xlsx|db)(\.\w+)?$")
@@ -20,18 +22,25 @@ _TABLE_FORMATS = {
 }
 
 
+Entry = tuple[Location, bool]
+"""A file, and whether it is data."""
+
+
 @dataclass(frozen=True)
 class FileSet:
-    files: list[Path]
-    root: Path
-    """The folders between this and a file may be partitions, such as `event=purchase`."""
+    files: list[Location]
+    root: Location
     notices: tuple[str, ...] = ()
 
+    def folders_of(self, file: Location) -> tuple[str, ...]:
+        """Those between the root and a file may be partitions, such as `event=purchase`."""
+        return Path(str(file.parent)).relative_to(str(self.root)).parts
 
-def find_files(pattern: str) -> FileSet:
-    if re.match(r"\w+://", pattern):
-        raise InputError(f"{quoted(pattern)} is an address. Download the file and give its path.")
-    path = os.path.expanduser(pattern)
+
+def find_files(pattern: Location) -> FileSet:
+    if isinstance(pattern, ObjectPath):
+        return _find_objects(pattern)
+    path = str(pattern)
     if os.path.exists(path) and not os.path.isdir(path):
         return FileSet([Path(path)], Path(path).parent)
     if os.path.isdir(path):
@@ -39,14 +48,33 @@ def find_files(pattern: str) -> FileSet:
     else:
         root = Path(*takewhile(lambda part: not glob.has_magic(part), Path(path).parts))
         found = glob.glob(path.replace("\0", ""), recursive=True)
-    if not found:
-        raise InputError(f"{shown(pattern)}: no such file or folder. Check the path.")
     entries = sorted({e for match in found for e in _walk(Path(match), ())}, key=_natural)
     # A file that links lead to twice is read once.
     files = list({os.path.realpath(file): file for file, is_data in entries if is_data}.values())
+    _refuse_table_formats(files)
+    return _file_set(pattern, root, [*files], entries if found else None)
+
+
+def _find_objects(pattern: ObjectPath) -> FileSet:
+    found = list_matches(pattern)
+    entries = [
+        (found.root / name, Path(name).name != "_SUCCESS" and not any(map(NOT_DATA.search, inner)))
+        for name, inner in found.matches.items()
+    ]
+    files = [file for file, is_data in sorted(entries, key=_natural) if is_data]
+    if files and files != [pattern]:
+        _refuse_table_formats_in_bucket(found, files)
+    return _file_set(pattern, found.root, [*files], entries or None)
+
+
+def _file_set(
+    pattern: Location, root: Location, files: list[Location], entries: Sequence[Entry] | None
+) -> FileSet:
+    """`entries` is None if nothing matched."""
+    if entries is None:
+        raise InputError(f"{shown(pattern)}: no such file or folder. Check the path.")
     if not files:
         raise InputError(f"{shown(pattern)} holds no data files. Check the path.")
-    _refuse_table_formats(files)
     skipped = [f.name for f, is_data in entries if not is_data and _LIKE_DATA.match(f.name)]
     notice = (
         f"{shown(pattern)}: {listing(skipped, 5)} is skipped for its name. Rename it to read it."
@@ -73,7 +101,7 @@ def _walk(path: Path, above: tuple[str, ...]) -> Iterator[tuple[Path, bool]]:
             yield from _walk(child, (*above, real))
 
 
-def _natural(entry: tuple[Path, bool]) -> tuple[str, str]:
+def _natural(entry: Entry) -> tuple[str, str]:
     """Sorts `part-2` before `part-10`, which is the order of events where they have no times."""
     return re.sub(r"\d+", lambda number: number[0].zfill(30), str(entry[0])), str(entry[0])
 
@@ -83,8 +111,29 @@ def _refuse_table_formats(files: list[Path]) -> None:
     for folder in {folder for file in files for folder in file.absolute().parents}:
         for marker, name in _TABLE_FORMATS.items():
             if glob.glob(marker, root_dir=folder):
-                raise InputError(
-                    f"{shown(folder)} is a table of {name}, whose files also hold deleted and "
-                    f"outdated rows. Read it with a library for {name}, and pass the result as a "
-                    "data frame or save it as Parquet."
-                )
+                raise _table_format(folder, name)
+
+
+def _refuse_table_formats_in_bucket(found: Listing, files: list[ObjectPath]) -> None:
+    keys = [(found.root / name).key for name in found.tags]
+    above = found.root
+    while above.key:
+        above = above.parent
+        # The user may have rights to nothing but the prefix that was named.
+        with suppress(InputError):
+            for folder in {marker.partition("/")[0] for marker in _TABLE_FORMATS}:
+                keys += [entry.key for entry in (above / folder).iterdir()]
+    for marker, name in _TABLE_FORMATS.items():
+        inner = re.escape(marker).replace(r"\*", "[^/]*")
+        matches = map(re.compile(f"(|.*?/){inner}(/|$)").match, keys)
+        for prefix in {match[1] for match in matches if match}:
+            if any(file.key.startswith(prefix) for file in files):
+                raise _table_format(above / prefix, name)
+
+
+def _table_format(folder: Location, name: str) -> InputError:
+    return InputError(
+        f"{shown(folder)} is a table of {name}, whose files also hold deleted and "
+        f"outdated rows. Read it with a library for {name}, and pass the result as a "
+        "data frame or save it as Parquet."
+    )

@@ -1,4 +1,4 @@
-"""Writing files so that they appear whole or not at all, and one writer at a time."""
+"""Writing local files so that they appear whole or not at all, and one writer at a time."""
 
 import errno
 import fcntl
@@ -14,7 +14,6 @@ from filelock import FileLock, Timeout
 
 from recsys.errors import InputError, RecsysError
 
-LOCK = ".lock"
 _UNFINISHED = ".unfinished"
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -57,8 +56,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         draft.unlink(missing_ok=True)
 
 
-def is_draft(path: Path) -> bool:
-    return path.name.startswith(".") and path.name.endswith(_UNFINISHED)
+def is_draft(name: str) -> bool:
+    return name.startswith(".") and name.endswith(_UNFINISHED)
 
 
 def sweep(folder: Path, name: str = "") -> None:
@@ -82,16 +81,23 @@ def sync(path: Path) -> None:
 
 
 @contextmanager
-def sole_writer(folder: Path, patience: float = 0) -> Iterator[None]:
-    """Keep other writers out of `folder`, waiting up to `patience` seconds for one to finish."""
-    lock = FileLock(folder / LOCK)
+def locked(path: Path, patience: float) -> Iterator[None]:
+    """Hold a file lock, which ends with the process."""
+    lock = FileLock(path)
     try:
         lock.acquire(timeout=patience)
     except Timeout:
-        raise InputError(
-            f"Another process is writing to {folder}. Run the command again when it has finished."
-        ) from None
+        raise BusyError(path.parent) from None
     try:
         yield
     finally:
         lock.release()
+
+
+class BusyError(InputError):
+    """Another writer holds a folder."""
+
+    def __init__(self, folder: object) -> None:
+        super().__init__(
+            f"Another process is writing to {folder}. Run the command again when it has finished."
+        )
