@@ -1,19 +1,23 @@
 """The functions of the Python API."""
 
 import os
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from recsys.config import Config, load_config
-from recsys.data.ingest.read import TableInput
+from recsys.data.ingest.read import TableInput, read_dataset
 from recsys.errors import InputError
+from recsys.pipelines import compare as comparison
+from recsys.pipelines import evaluate as evaluation
 from recsys.pipelines import train as training
 from recsys.pipelines.progress import Progress
 from recsys.pipelines.reporting.terminal import TerminalProgress
-from recsys.pipelines.training.job import Job, Run
+from recsys.pipelines.run import Run
+from recsys.pipelines.training.job import Job
 from recsys.serving.bundle.manifest import read_manifest
 from recsys.serving.registry.locate import locate
-from recsys.storage import parse_location
+from recsys.storage import Location, ObjectPath, parse_location
 
 if TYPE_CHECKING:
     from recsys.serving.recommender import Recommender
@@ -51,14 +55,12 @@ def train(
     Raises:
         InputError: A file or a setting cannot be used.
     """
-    if not isinstance(config, Config | str | os.PathLike | None):
-        raise InputError("config must be a recsys.Config or a path. Write recsys.Config(**config).")
     job = Job(
         events=events,
         items=items,
         users=users,
         out=parse_location(out),
-        config=config if isinstance(config, Config) else load_config(config),
+        config=_config(config),
         resume=resume,
         overwrite=overwrite,
         debug=debug,
@@ -68,6 +70,50 @@ def train(
         history_encoder=history_encoder,
     )
     return training.train(job, Progress() if quiet else TerminalProgress(bars=not debug))
+
+
+def inspect(
+    events: TableInput,
+    *,
+    items: TableInput | None = None,
+    users: TableInput | None = None,
+    config: Config | str | os.PathLike[str] | None = None,
+) -> dict[str, Any]:
+    """How `train` would read these tables: what `recsys inspect --json` prints.
+
+    Each of the result's `notices` is also a warning.
+    """
+    summary = read_dataset(events, items, users, _config(config)).summary
+    _warn(summary["notices"])
+    return summary
+
+
+def evaluate(
+    run: str | os.PathLike[str],
+    events: TableInput,
+    *,
+    lists: Mapping[str, TableInput] | None = None,
+    quiet: bool = False,
+) -> dict[str, Any]:
+    """Score a run on events that came after it: what `recsys evaluate --json` prints.
+
+    Each of the result's `notices` is also a warning.
+
+    Args:
+        lists: Other systems' tables of `user_id`, `item_id` and `rank`, by a name for each.
+    """
+    lists = {} if lists is None else lists
+    if not isinstance(lists, Mapping) or not all(isinstance(n, str) and n.strip() for n in lists):
+        raise InputError('lists must map names to tables or paths. Write lists={"live": table}.')
+    result = evaluation.evaluate(_path(run), events, lists, _progress(quiet))
+    _warn([f"Rows left out ({why}): {count:,}." for why, count in result["rejected"].items()])
+    _warn(result["notices"])
+    return dict(result)
+
+
+def compare(*runs: str | os.PathLike[str], k: int = 10, quiet: bool = False) -> dict[str, Any]:
+    """Set runs, or a store's versions, side by side: what `recsys compare --json` prints."""
+    return dict(comparison.compare([_path(run) for run in runs], k, _progress(quiet)))
 
 
 def load(path: str | os.PathLike[str]) -> "Recommender":
@@ -83,3 +129,26 @@ def load(path: str | os.PathLike[str]) -> "Recommender":
     from recsys.serving.recommender import Recommender
 
     return Recommender(open_bundle(folder, manifest))
+
+
+def _config(config: Config | str | os.PathLike[str] | None) -> Config:
+    if not isinstance(config, Config | str | os.PathLike | None):
+        raise InputError("config must be a recsys.Config or a path. Write recsys.Config(**config).")
+    return config if isinstance(config, Config) else load_config(config)
+
+
+def _path(run: object) -> Location:
+    if not isinstance(run, str | os.PathLike | ObjectPath):
+        raise InputError(
+            f"A run is a path or a Run, not a {type(run).__name__}. Pass each by itself."
+        )
+    return parse_location(run)
+
+
+def _progress(quiet: bool) -> Progress:
+    return Progress() if quiet else TerminalProgress()
+
+
+def _warn(notices: Sequence[str]) -> None:
+    for notice in notices:
+        warnings.warn(notice, stacklevel=3)

@@ -11,8 +11,9 @@ from recsys.data.synthetic import generate_shop
 from recsys.errors import InputError
 from recsys.pipelines.api import load
 from recsys.pipelines.progress import Progress
+from recsys.pipelines.run import Run
 from recsys.pipelines.train import train
-from recsys.pipelines.training.job import Job, Run
+from recsys.pipelines.training.job import Job
 from recsys.pipelines.training.run_folder import MARKER, NEXT
 
 SHOP, LISTS = "shop", "lists.csv"

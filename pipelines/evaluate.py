@@ -1,30 +1,47 @@
-"""`recsys evaluate`: a trained model and the baselines, on events that came after it."""
+"""`recsys evaluate`: a trained model, the baselines and other systems, on later events."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pyarrow as pa
 
 from recsys.data.dataset import Events
 from recsys.data.histories import Histories
+from recsys.data.ingest.ranked_lists import read_ranked_lists
 from recsys.data.ingest.read import TableInput, read_events
 from recsys.errors import InputError
+from recsys.evaluation import other_systems
 from recsys.evaluation.ground_truth import GroundTruth, Holdout
-from recsys.evaluation.results import LaterEvaluation
+from recsys.evaluation.results import Interval, LaterEvaluation, ListFaults, OtherSystem
+from recsys.evaluation.uncertainty import verdict
+from recsys.messages import listing, quoted
 from recsys.pipelines.progress import Progress
 from recsys.serving.bundle.manifest import read_manifest
 from recsys.serving.registry.locate import locate
+from recsys.storage import Location
 
 if TYPE_CHECKING:
     from recsys.serving.engine.service import Service
 
 MOST_USERS = 30_000
+_REMEDY = "Give events of more days."
 
 
-def evaluate(run: str, events: TableInput, progress: Progress) -> LaterEvaluation:
+def evaluate(
+    run: str | Location, events: TableInput, lists: Mapping[str, TableInput], progress: Progress
+) -> LaterEvaluation:
+    """`lists` holds other systems' recommendations, by a name for each."""
     folder = locate(run)
     manifest = read_manifest(folder)
+    ours = {"final", "retrieval", *manifest.behaviour.plans["rank"].scorers}
+    if taken := ours & lists.keys():
+        raise InputError(
+            f"{listing(taken)} is one of our own systems. Give the lists another name."
+        )
     with progress.stage("Reading"):
         read = read_events(events, manifest.data)
+        others = {name: read_ranked_lists(data, manifest.data) for name, data in lists.items()}
     end = manifest.behaviour.end
     is_later = np.ones(len(read), bool) if end is None or read.time is None else read.time > end
     if not is_later.any():
@@ -41,10 +58,10 @@ def evaluate(run: str, events: TableInput, progress: Progress) -> LaterEvaluatio
 
         bundle = open_bundle(folder, manifest)
         service = Service(bundle, catalogue_of(bundle), Rules())
-    holdout = _holdout(service, read, is_later)
+    holdout, user_ids, item_ids = _holdout(service, read, is_later)
     with progress.stage("Scoring", len(holdout)) as task:
         scored = score(service.pipeline, holdout, task.advance)
-    result = compare(scored, holdout, service.catalogue, "Give events of more days.")
+    result = compare(scored, holdout, service.catalogue, _REMEDY)
     earlier = {"not after training": int((~is_later).sum())} if not is_later.all() else {}
     notices = list(read.notices)
     if len(holdout) < len(read.user_ids):
@@ -53,12 +70,59 @@ def evaluate(run: str, events: TableInput, progress: Progress) -> LaterEvaluatio
             f"the model knows and who had positive feedback, and at most {MOST_USERS:,}."
         )
     served, rejected = manifest.metrics["served"], read.rejected | earlier
-    return {"window": "later", **result, "served": served, "rejected": rejected, "notices": notices}
+    later: LaterEvaluation = {
+        "window": "later",
+        **result,
+        "served": served,
+        "rejected": rejected,
+        "notices": notices,
+        "lists": {},
+    }
+    users_of_item = np.rint(np.expm1(service.catalogue.item_scores("popular")))
+    for name, other in others.items():
+        rows, faults = other_systems.align(other.table, user_ids, item_ids, len(service.catalogue))
+        figures, lead = other_systems.measure(
+            rows, scored.lists["final"], holdout.truth, users_of_item
+        )
+        later["systems"][name] = figures
+        later["lists"][name] = _beside(name, lead, faults, len(holdout))
+        notices += [*other.notices, *_fault_notices(name, faults, len(holdout))]
+    if not others:
+        del later["lists"]
+    return later
 
 
-def _holdout(service: "Service", events: Events, is_later: np.ndarray) -> Holdout:
+def _beside(name: str, lead: Interval, faults: ListFaults, users: int) -> OtherSystem:
+    word, sentence = verdict(lead, name, users, _REMEDY, rival=quoted(name))
+    return {**faults, "difference": lead, "verdict": word, "verdict_text": sentence}
+
+
+def _fault_notices(name: str, faults: ListFaults, users: int) -> list[str]:
+    said = {
+        f"Of the {users:,} scored users, those without a list, who score zero": faults[
+            "missing_users"
+        ],
+        "Places that repeat an item of their list, and count as misses": faults["repeated_items"],
+        "Places with an item that our model does not know": faults["unknown_items"],
+        "Users with two items of one rank, which are taken in the file's order": faults[
+            "users_with_tied_ranks"
+        ],
+    }
+    return [
+        f"Lists {quoted(name)}. {what}: "
+        f"{found['count']:,}, such as {listing(found['examples'][:5])}."
+        for what, found in said.items()
+        if found["count"]
+    ]
+
+
+def _holdout(
+    service: "Service", events: Events, is_later: np.ndarray
+) -> tuple[Holdout, pa.Array, pa.Array]:
+    """The scored users with their ids, and the id of each item row."""
     rows = service.catalogue.rows_of(events.item_ids.to_pylist())
     # An item that the model does not know is still relevant, and one that every system misses.
+    item_ids = pa.concat_arrays([service.catalogue.ids, events.item_ids.filter(rows < 0)])
     rows[rows < 0] = len(service.catalogue) + np.arange((rows < 0).sum())
     times = np.zeros(len(events), np.int64)
     later = Histories.pack(
@@ -67,4 +131,6 @@ def _holdout(service: "Service", events: Events, is_later: np.ndarray) -> Holdou
     requests = service.requests(events.user_ids)
     repeats = service.bundle.manifest.behaviour.repeats
     truth = GroundTruth.of(later.select(is_later), requests.histories, repeats)
-    return Holdout(requests, truth).sample(MOST_USERS, seed=0)
+    everybody = Holdout(requests, truth)
+    users = everybody.sampled_users(MOST_USERS, seed=0)
+    return everybody.take(users), events.user_ids.take(users), item_ids

@@ -14,9 +14,10 @@ from recsys.data.periods import SplitDataset, prepare
 from recsys.errors import RecsysError
 from recsys.evaluation import results
 from recsys.pipelines.progress import Progress
+from recsys.pipelines.run import Run
 from recsys.pipelines.training.checkpoints import Checkpoints
 from recsys.pipelines.training.distribute import is_chief, strategy_of
-from recsys.pipelines.training.job import Job, Run
+from recsys.pipelines.training.job import Job
 from recsys.pipelines.training.run_folder import CHECKPOINTS, LOGS, RunFolder, building_place, claim
 
 if TYPE_CHECKING:

@@ -12,18 +12,32 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from recsys.config import Config
     from recsys.errors import InputError, RecsysError
-    from recsys.pipelines.api import load, train
-    from recsys.pipelines.training.job import Run
+    from recsys.pipelines.api import compare, evaluate, inspect, load, train
+    from recsys.pipelines.run import Run
     from recsys.serving.recommender import Recommender
 
-__all__ = ["Config", "InputError", "Recommender", "RecsysError", "Run", "load", "train"]
+__all__ = [
+    "Config",
+    "InputError",
+    "Recommender",
+    "RecsysError",
+    "Run",
+    "compare",
+    "evaluate",
+    "inspect",
+    "load",
+    "train",
+]
 
 _HOMES = {
     "Config": "config",
     "InputError": "errors",
     "Recommender": "serving.recommender",
     "RecsysError": "errors",
-    "Run": "pipelines.training.job",
+    "Run": "pipelines.run",
+    "compare": "pipelines.api",
+    "evaluate": "pipelines.api",
+    "inspect": "pipelines.api",
     "load": "pipelines.api",
     "train": "pipelines.api",
 }

@@ -15,7 +15,16 @@ import typer
 from rich.text import Text
 
 from recsys.errors import RecsysError
-from recsys.pipelines.cli.commands import board, demo, doctor, lists, serve, store, training
+from recsys.pipelines.cli.commands import (
+    board,
+    demo,
+    doctor,
+    evaluation,
+    lists,
+    serve,
+    store,
+    training,
+)
 from recsys.pipelines.cli.library_logs import hide_library_logs
 from recsys.pipelines.reporting.terminal import console, printable
 from recsys.storage.tables import without_password
@@ -31,7 +40,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["--help", "-h"]},
 )
 _PANELS: dict[str, list[Callable[..., None]]] = {
-    "Train": [demo.demo, training.inspect, training.train, training.evaluate],
+    "Train": [demo.demo, training.inspect, training.train, evaluation.evaluate, evaluation.compare],
     "Serve": [lists.recommend, lists.similar, store.publish, store.rollback, serve.serve],
     "Look inside": [board.board, doctor.doctor],
 }

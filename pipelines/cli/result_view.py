@@ -1,5 +1,6 @@
 """What the terminal shows at the end of `train`, `train --check` and `evaluate`."""
 
+import json
 import shlex
 from collections.abc import Mapping
 from itertools import groupby, zip_longest
@@ -13,7 +14,7 @@ from rich.text import Text
 
 from recsys.pipelines.reporting import wording
 from recsys.pipelines.reporting.terminal import print_layout
-from recsys.pipelines.reporting.wording import MAIN_METRIC, METRICS, SYSTEMS, figure, printable
+from recsys.pipelines.reporting.wording import MAIN_METRIC, METRICS, figure, printable
 from recsys.storage import Location
 
 Steps = dict[str, Location | list[str | Location]]
@@ -30,10 +31,13 @@ def show_quality(out: Console, result: Mapping[str, Any]) -> None:
     """The systems side by side, the verdict, and what is served."""
     if result["users"]:
         users = wording.counted(result["users"], "user")
-        _heading(out, f"Quality of the top 10 for {users}, on {wording.judged_on(result)}")
+        heading(out, f"Quality of the top 10 for {users}, on {wording.judged_on(result)}")
         print_layout(out, _quality_table(result, out.width))
-    verdict = Text(result["verdict_text"], VERDICT_STYLES[result["verdict"]])
-    facts = {"Verdict": verdict, "Served": Text(result["served"]["text"])}
+    facts = {"Verdict": Text(wording.conclusion(result), VERDICT_STYLES[result["verdict"]])}
+    for name, other in result.get("lists", {}).items():
+        facts[f"Beside {printable(name)[:20]}"] = Text(
+            other["verdict_text"], VERDICT_STYLES[other["verdict"]]
+        )
     if "index" in result:
         facts["Index"] = Text(wording.index_text(result["index"]))
     table = Table.grid(Column(style="bold", no_wrap=True), Column(), padding=(0, 2))
@@ -41,11 +45,29 @@ def show_quality(out: Console, result: Mapping[str, Any]) -> None:
         table.add_row(label, text)
     out.print()
     print_layout(out, table)
+    if rows := wording.placement_rows(result):
+        _show_placements(out, rows)
+
+
+def _show_placements(out: Console, rows: list[wording.PlacementRow]) -> None:
+    heading(out, "Other rows of a site. Each serves what scored highest on validation.")
+    headers = "Row", "Served", "Measure", "Ours", "Best baseline", "Verdict"
+    table = plain_table(*(Column(header, overflow="fold") for header in headers))
+    for row in rows:
+        verdict = Text(row.verdict, VERDICT_STYLES[row.verdict])
+        table.add_row(
+            row.name, row.served, row.measure, row.ours, f"{row.theirs} {row.baseline}", verdict
+        )
+    print_layout(out, table)
+
+
+def print_json(content: object) -> None:
+    print(json.dumps(content, indent=2, allow_nan=False))
 
 
 def _show_sample(out: Console, sample: dict[str, Any]) -> None:
-    _heading(out, f"A sample list, for user {printable(sample['user_id'][:60])}")
-    table = _table(
+    heading(out, f"A sample list, for user {printable(sample['user_id'][:60])}")
+    table = plain_table(
         Column("Latest events", style="dim"), Column(justify="right"), Column("Recommended")
     )
     pairs = zip_longest(sample["history"][::-1], sample["recommended"])
@@ -56,7 +78,7 @@ def _show_sample(out: Console, sample: dict[str, Any]) -> None:
 
 def show_next(out: Console, run: Location, more: Steps | None = None) -> None:
     """The files to open and the commands to type next, by their labels."""
-    _heading(out, "Next")
+    heading(out, "Next")
     steps: Steps = {
         "Report": run / "report.html",
         "Recommend": ["recommend", run, "--out", "lists.parquet"],
@@ -70,7 +92,7 @@ def show_next(out: Console, run: Location, more: Steps | None = None) -> None:
 
 def show_check(out: Console, rows: list[dict[str, Any]]) -> None:
     for model, group in groupby(rows, key=lambda row: row["model"]):
-        table = _table(
+        table = plain_table(
             Column(model.capitalize()),
             Column("Name", overflow="fold"),
             Column("Shape"),
@@ -105,12 +127,12 @@ def _quoted(word: str | Location) -> str:
 def _quality_table(result: Mapping[str, Any], width: int) -> Table:
     others = list(METRICS)[1 : 6 if width >= 96 else 5 if width >= 80 else 2]
     headers = [METRICS[MAIN_METRIC], "95% interval", *(METRICS[metric] for metric in others)]
-    table = _table(Column(no_wrap=True), *(Column(h, justify="right") for h in headers))
+    table = plain_table(Column(no_wrap=True), *(Column(h, justify="right") for h in headers))
     for name in wording.ordered_systems(result):
         figures = result["systems"][name]
         main = figures[MAIN_METRIC]
         table.add_row(
-            SYSTEMS[name],
+            printable(name)[:20] if name in result.get("lists", ()) else wording.label(name),
             figure(main["value"]),
             Text(f"{figure(main['low'])}-{figure(main['high'])}", "not bold dim"),
             *(figure(figures[metric]["value"], metric) for metric in others),
@@ -119,7 +141,7 @@ def _quality_table(result: Mapping[str, Any], width: int) -> Table:
     return table
 
 
-def _table(*columns: Column) -> Table:
+def plain_table(*columns: Column) -> Table:
     return Table(
         *columns,
         box=box.SIMPLE_HEAD,
@@ -130,7 +152,7 @@ def _table(*columns: Column) -> Table:
     )
 
 
-def _heading(out: Console, text: str) -> None:
+def heading(out: Console, text: str) -> None:
     out.print()
     out.print(text, style="bold")
 

@@ -11,11 +11,19 @@ from pathlib import Path
 from typing import Any, TextIO
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
+from recsys.config import load_config
+from recsys.config.root import flat_settings
 from recsys.errors import InputError
 
 HOST = "127.0.0.1"
 PROJECTOR_TIMEOUT = 5.0
 POLICY = "Content-Security-Policy"
+HPARAMS_FIGURES = {
+    "final/ndcg@10": "NDCG",
+    "best_baseline/ndcg@10": "Baseline NDCG",
+    "retrieval/ndcg@10": "Retrieval NDCG",
+    "final/recall@10": "Recall",
+}
 OWN_ORIGIN = "default-src 'self' 'unsafe-inline' 'unsafe-eval' blob: data:"
 
 
@@ -25,6 +33,7 @@ def serving_board(runs: Sequence[Path], port: int | None, *, verbose: bool) -> I
     logs = named_logs(runs)
     with tempfile.TemporaryDirectory(prefix="recsys-board-") as folder, ExitStack() as stack:
         _gather(logs, Path(folder))
+        _choose_hparams(list(logs.values()), Path(folder))
         if not verbose:
             _silence_profiler(stack.enter_context(open(os.devnull, "w")))
         url, app = _launch(folder, port)
@@ -57,6 +66,34 @@ def _gather(logs: dict[str, Path], folder: Path) -> None:
         (folder / name).symlink_to(target, target_is_directory=True)
         for profile in target.glob("**/plugins/profile"):
             shutil.copytree(profile, folder / f"{name}.profile" / profile.relative_to(target))
+
+
+def _choose_hparams(logs: list[Path], folder: Path) -> None:
+    """HParams would show every setting, in columns too narrow to read: show those that differ."""
+    from tensorboard.plugins.hparams import summary_v2 as hparams
+
+    from recsys.callbacks.writing.events import EventWriter
+
+    runs = [_settings(each.parent / "config.toml") for each in logs]
+    runs = [settings for settings in runs if settings]
+    names = sorted({name for settings in runs for name in settings})
+    differing = [name for name in names if len({settings.get(name) for settings in runs}) > 1]
+    # A header can wrap only at a space.
+    columns = [
+        hparams.HParam(name, display_name=re.sub("[._]", " ", name))
+        for name in differing or ["seed"]
+    ]
+    figures = [hparams.Metric(tag, display_name=name) for tag, name in HPARAMS_FIGURES.items()]
+    EventWriter(folder / "~hparams_columns").summary(hparams.hparams_config_pb(columns, figures))
+
+
+def _settings(path: Path) -> dict[str, object]:
+    """Those that fit a cell. A run that has only just begun has none."""
+    try:
+        settings = flat_settings(load_config(path))
+    except InputError:
+        return {}
+    return {name: value for name, value in settings.items() if not isinstance(value, dict | list)}
 
 
 def _silence_profiler(nowhere: TextIO) -> None:
@@ -104,6 +141,11 @@ def confined(app: WSGIApplication) -> WSGIApplication:
         if re.search(r"/capture_profile/*$", environ.get("PATH_INFO", "")):
             start_response("403 Forbidden", [("Content-Type", "text/plain")])
             return [b"Record a profile with `recsys train --profile`."]
+
+        if environ.get("PATH_INFO") == "/" and not environ.get("QUERY_STRING"):
+            # Smoothing would draw a curve of ten epochs well below its figures.
+            start_response("302 Found", [("Location", "?smoothing=0")])
+            return []
 
         def start(status: str, headers: list[tuple[str, str]], *fault: Any) -> Any:
             # A browser obeys all of a page's policies, so this one only narrows the page's own.

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from recsys.pipelines.reporting.wording import MAIN_METRIC, SYSTEMS, figure, ordered_systems
+from recsys.pipelines.reporting.wording import MAIN_METRIC, figure, label, ordered_systems
 
 INK, FAINT, RULE = "#1c2430", "#5b6675", "#e2e6ec"
 COLOURS = {"final": "#1f5fbf", "retrieval": "#8db3e8"}
@@ -55,7 +55,7 @@ def draw_charts(metrics: Mapping[str, Any]) -> dict[str, Markup]:
 
 
 @contextmanager
-def _axes(charts: dict[str, Markup], name: str, label: str, left: float = 0.13) -> Iterator[Axes]:
+def _axes(charts: dict[str, Markup], name: str, title: str, left: float = 0.13) -> Iterator[Axes]:
     """What is drawn on these axes becomes `charts[name]`."""
     # The salt keeps the ids of one chart apart from the others', and the same in every run.
     with matplotlib.style.context(["default", STYLE | {"svg.hashsalt": name}]):
@@ -66,7 +66,7 @@ def _axes(charts: dict[str, Markup], name: str, label: str, left: float = 0.13) 
     svg = text.getvalue()
     body = re.sub(r'<g id="[^"]*"', "<g", svg[svg.index(">", svg.index("<svg")) + 1 :])
     body = re.sub(r"<style.*?</style>", "", body, flags=re.DOTALL)
-    opening = f'<svg viewBox="0 0 388.8 194.4" role="img" aria-label="{escape(label)}">'
+    opening = f'<svg viewBox="0 0 388.8 194.4" role="img" aria-label="{escape(title)}">'
     charts[name] = Markup(opening + body)
 
 
@@ -79,7 +79,7 @@ def _bars(axes: Axes, metrics: Mapping[str, Any]) -> None:
     axes.hlines(places, lows, highs, color=INK, linewidth=1.2)
     for place, value, high in zip(places, values, highs, strict=True):
         axes.annotate(figure(value), (high, place), (5, 0), textcoords="offset points", va="center")
-    axes.set_yticks(places, [SYSTEMS[name] for name in names], color=INK)
+    axes.set_yticks(places, [label(name) for name in names], color=INK)
     axes.set(xlim=(0, 1.2 * max(highs) or 1), ylim=(len(names) - 0.4, -0.6), xlabel="NDCG@10")
     axes.xaxis.set_major_locator(MaxNLocator(4))
     axes.grid(axis="x")
@@ -101,12 +101,16 @@ def _validation_scores(metrics: Mapping[str, Any], model: str) -> dict[str, floa
         scores = metrics["served"]["validation"]
     else:
         scores = {name: each[MAIN_METRIC] for name, each in metrics["curves"]["baselines"].items()}
-    return {name: value for name, value in scores.items() if name in SYSTEMS and value is not None}
+    return {
+        name: value
+        for name, value in scores.items()
+        if name not in ("ranker", "blend") and value is not None
+    }
 
 
 def _draw_best(axes: Axes, baselines: dict[str, float]) -> None:
     if baselines:
         best = max(baselines, key=baselines.__getitem__)
         line = axes.axhline(baselines[best], color=FAINT, linestyle="--", linewidth=1.2)
-        axes.annotate(SYSTEMS[best], (0.01, 1), (0, 4), line, "offset points", color=FAINT)
+        axes.annotate(label(best), (0.01, 1), (0, 4), line, "offset points", color=FAINT)
         axes.autoscale_view()

@@ -32,6 +32,18 @@ def data_facts(summary: dict[str, Any]) -> dict[str, list[str]]:
     return {label: list(map(printable, lines)) for label, lines in facts.items() if lines}
 
 
+def left_out_notices(summary: dict[str, Any]) -> list[str]:
+    """A sentence for the events, and for each table, of which rows were left out."""
+    tables = {"events": summary} | {
+        f"{role[:-1]} table": t for role, t in summary["tables"].items()
+    }
+    return [
+        f"Left out of the {name}: {'; '.join(_left_out(table))}. See rejected.csv."
+        for name, table in tables.items()
+        if table["rejected"]
+    ]
+
+
 def data_table(summary: dict[str, Any]) -> Table:
     table = Table.grid(Column(style="bold", no_wrap=True), Column(overflow="fold"), padding=(0, 2))
     for label, lines in data_facts(summary).items():

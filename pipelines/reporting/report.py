@@ -7,15 +7,34 @@ from typing import Any
 import jinja2
 
 from recsys.pipelines.reporting import wording
-from recsys.pipelines.reporting.charts import draw_charts
-from recsys.pipelines.reporting.data_facts import data_facts
-from recsys.pipelines.reporting.wording import MAIN_METRIC, SYSTEMS
+from recsys.pipelines.reporting.data_facts import data_facts, left_out_notices
+from recsys.pipelines.reporting.wording import MAIN_METRIC, label
 from recsys.storage import replacing
 
 TEMPLATES = Path(__file__).parent / "templates"
 
 
 def write_report(path: Path, metrics: Mapping[str, Any]) -> None:
+    from recsys.pipelines.reporting.charts import draw_charts
+
+    page = _render(
+        "report.html",
+        metrics,
+        gain=_gain(metrics),
+        systems=wording.ordered_systems(metrics),
+        charts=draw_charts(metrics),
+        facts=data_facts(metrics["data"]),
+    )
+    with replacing(path) as file:
+        file.write(page.encode())
+
+
+def notebook_summary(metrics: Mapping[str, Any], folder: str) -> str:
+    """The verdict and the figures, as a fragment of HTML."""
+    return _render("notebook.html", metrics, folder=folder)
+
+
+def _render(template: str, metrics: Mapping[str, Any], **more: object) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(TEMPLATES),
         autoescape=True,
@@ -23,26 +42,23 @@ def write_report(path: Path, metrics: Mapping[str, Any]) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    page = environment.get_template("report.html").render(
+    notices = [*left_out_notices(metrics["data"]), *metrics["data"]["notices"], *metrics["notices"]]
+    return environment.get_template(template).render(
         run=metrics,
         words=wording,
         headline=headline(metrics),
-        gain=_gain(metrics),
-        systems=wording.ordered_systems(metrics),
-        charts=draw_charts(metrics),
-        facts=data_facts(metrics["data"]),
-        notices=list(dict.fromkeys([*metrics["data"]["notices"], *metrics["notices"]])),
+        placements=wording.placement_rows(metrics),
+        notices=list(dict.fromkeys(notices)),
+        **more,
     )
-    with replacing(path) as file:
-        file.write(page.encode())
 
 
 def headline(metrics: Mapping[str, Any]) -> str:
     if metrics["verdict"] == "better":
-        return "The model beats the best simple rule"
+        return "The model beats the best baseline"
     if metrics["verdict"] == "worse":
-        return f"The model loses to a simple rule: {SYSTEMS[metrics['comparison']['baseline']]}"
-    return "It is not clear that the model beats the simple rules"
+        return f"The model loses to a baseline: {label(metrics['comparison']['baseline'])}"
+    return "It is not clear that the model beats the baselines"
 
 
 def _gain(metrics: Mapping[str, Any]) -> float | None:

@@ -2,16 +2,11 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-SYSTEMS = {
-    "final": "Final list",
-    "retrieval": "Retrieval alone",
-    "buy_again": "Buy again",
-    "trending": "Trending",
-    "item_knn": "Item kNN",
-    "popular": "Most popular",
-}
+from recsys.evaluation.results import system_name
+
+_LABELS = {"final": "Final list", "retrieval": "Retrieval alone"}
 OURS = ("final", "retrieval")
 METRICS = {
     "ndcg@10": "NDCG",
@@ -34,6 +29,12 @@ def printable(text: object) -> str:
     Tea\x1b[2J\n
     """
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(text))
+
+
+def label(system: str) -> str:
+    """A system's or a candidate source's name in a table."""
+    name = _LABELS.get(system) or system_name(system)
+    return name[:1].upper() + name[1:]
 
 
 def counted(count: int, noun: str) -> str:
@@ -66,7 +67,7 @@ def duration(seconds: float) -> str:
 
 
 def ordered_systems(result: Mapping[str, Any]) -> list[str]:
-    """Our two, and then the baselines, best first."""
+    """Our two, and then the others, best first."""
     systems = result["systems"]
     baselines = [name for name in systems if name not in OURS]
     return [*OURS, *sorted(baselines, key=lambda name: -(systems[name][MAIN_METRIC]["value"] or 0))]
@@ -102,3 +103,62 @@ def index_text(index: dict[str, Any]) -> str:
 
 def item_name(item: dict[str, Any]) -> str:
     return printable(item["title"] or item["item_id"])
+
+
+def conclusion(result: Mapping[str, Any]) -> str:
+    """What is served, why, and what the test says of it, as one statement."""
+    name, scores = result["served"]["name"], result["served"]["validation"]
+    simple = {each: value for each, value in scores.items() if each not in ("ranker", "blend")}
+    served = {"ranker": "The ranker", "retrieval": "Retrieval alone"}.get(
+        name, f"The baseline {system_name(name)}"
+    )
+    if name == "blend":
+        served = f"A blend of the ranker and {system_name(max(simple, key=simple.__getitem__))}"
+    why = "it scored highest on validation"
+    if "ranker" not in scores:
+        why = "there were too few validation users to train a ranker"
+    choice = f"{served} is served because {why}"
+    if result["users"] and name == result["comparison"]["baseline"]:
+        choice += ", so the models add nothing to these lists"
+    elif "ranker" in scores and result["window"] != "validation":
+        events = "the test" if result["window"] == "test" else "the new events"
+        choice += {
+            "better": f", and its lead holds up on {events}",
+            "worse": f", but it does not hold up on {events}",
+            "unclear": f", but {events} cannot confirm a lead",
+        }[result["verdict"]]
+    return f"{choice}. {result['verdict_text']}"
+
+
+class PlacementRow(NamedTuple):
+    """One row of a site beside its best baseline, as cells of a table."""
+
+    name: str
+    served: str
+    measure: str
+    ours: str
+    baseline: str
+    theirs: str
+    verdict: str
+    verdict_text: str
+
+
+def placement_rows(result: Mapping[str, Any]) -> list[PlacementRow]:
+    rows = []
+    for name, each in result.get("placements", {}).items():
+        metric, systems = each["metric"], each["systems"]
+        baseline = each["comparison"]["baseline"] if each["comparison"] else None
+        stem, _, depth = metric.partition("@")
+        rows.append(
+            PlacementRow(
+                name=name.capitalize(),
+                served=label(each["served"]["name"]),
+                measure=f"{METRICS.get(metric, stem.capitalize())}@{depth}",
+                ours=figure(systems["final"][metric]["value"] if baseline else None),
+                baseline=label(baseline) if baseline else "",
+                theirs=figure(systems[baseline][metric]["value"] if baseline else None),
+                verdict=each["verdict"],
+                verdict_text=each["verdict_text"],
+            )
+        )
+    return rows

@@ -5,19 +5,19 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from recsys.callbacks import NanWatch, SafeTensorBoard
-from recsys.callbacks.writing.events import EventWriter
 from recsys.errors import InputError, RecsysError
 from recsys.evaluation.metrics import NDCG, RECALL
 from recsys.models.base import MeanLossModel
 from recsys.models.framework import tf, tf_keras
 from recsys.pipelines.progress import Progress, Task
+from recsys.pipelines.training.board import Board
 from recsys.pipelines.training.checkpoints import Checkpoints
 from recsys.pipelines.training.job import Job
 
@@ -33,6 +33,10 @@ class Context:
     checkpoints: Checkpoints
     logs: Path
     is_chief: bool
+
+    @cached_property
+    def board(self) -> Board:
+        return Board(self.logs, is_resumed=self.job.resume)
 
 
 @dataclass(frozen=True)
@@ -95,6 +99,7 @@ def run_fit(model: MeanLossModel, fit: Fit, context: Context) -> FitHistory:
             raise InputError("The workers see different checkpoints. Put --out on a shared disk.")
         if not history.done:
             watch, first = NanWatch(), fit.epochs.start + len(history.curve)
+            loggers = _loggers(fit, context)
             with _numeric_checks(context.job.debug) as checks:
                 model.fit(
                     fit.dataset(first),
@@ -105,10 +110,12 @@ def run_fit(model: MeanLossModel, fit: Fit, context: Context) -> FitHistory:
                         watch,
                         checkpointer.watching(watch),
                         *checks,
-                        *_others(fit, context),
+                        *loggers,
+                        *context.job.callbacks,
                     ],
                     verbose=0,
                 )
+            context.board.skipped += [skip for logger in loggers for skip in logger.skipped]
             if watch.tripped:
                 raise RecsysError(f"{fit.title}: {watch.report} The last good checkpoint is kept.")
             checkpointer.finish()
@@ -148,11 +155,14 @@ class _Checkpointer(tf_keras.callbacks.Callback):
             return
         history, stopping = self.history, self._fit.stopping
         logs["examples_per_second"] = self._fit.examples / self._seconds
-        figures = self._validate(stopping, epoch) if stopping else {}
+        figures = self._validate(stopping) if stopping else {}
         logs.update({f"val_{name}": value for name, value in figures.items()})
         shown = {name: figures[name] for name in (NDCG, RECALL) if name in figures}
         point = {"epoch": epoch + 1, "loss": float(logs["loss"]), **shown}
         history.curve.append(point | {"examples": self._fit.examples, "seconds": self._seconds})
+        if self._context.is_chief:
+            baselines = stopping.baselines if stopping else {}
+            self._context.board.log_epoch(self._fit.log_name, point, baselines)
         quality = f"NDCG@10 {shown[NDCG]:.4f}" if shown else f"loss {point['loss']:.3f}"
         self._task.describe(f"epoch {len(history.curve)}, {quality}")
         stalled = stopping is not None and history.has_stalled(stopping)
@@ -160,12 +170,9 @@ class _Checkpointer(tf_keras.callbacks.Callback):
         self.model.stop_training |= stalled
         self._save()
 
-    def _validate(self, stopping: EarlyStopping, epoch: int) -> dict[str, float]:
+    def _validate(self, stopping: EarlyStopping) -> dict[str, float]:
         score, figures = stopping.validate()
         self.history.scores.append(_from_chief(self.model, self._context, score))
-        for name, values in stopping.baselines.items():
-            writer = EventWriter(self._context.logs / self._fit.log_name / f"baseline_{name}")
-            writer.scalars({f"epoch_{metric}": value for metric, value in values.items()}, epoch)
         return figures
 
     def _save(self) -> None:
@@ -193,15 +200,16 @@ class _Checkpointer(tf_keras.callbacks.Callback):
             variable.assign(values)
 
 
-def _others(fit: Fit, context: Context) -> list[Any]:
+def _loggers(fit: Fit, context: Context) -> list[SafeTensorBoard]:
     # The first execution traces the step, so the timeline is of the second where there is one.
     first = min(STEPS_PER_EXECUTION + 1, fit.steps)
     board = SafeTensorBoard(
         context.logs / fit.log_name,
         histogram_freq=1,
+        write_graph=False,  # That of the training loop would hide the one of `Board.log_graph`.
         profile_batch=(first, first + 7) if fit.profile else 0,
     )
-    return [*([board] if context.is_chief else []), *context.job.callbacks]
+    return [board] if context.is_chief else []
 
 
 def _from_chief(model: MeanLossModel, context: Context, value: float) -> float:

@@ -1,4 +1,4 @@
-"""What a training run is asked to do, and what it gives back."""
+"""What a training run is asked to do."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -26,15 +26,3 @@ class Job:
     callbacks: Sequence[Any] = ()
     strategy: Any = None
     history_encoder: Callable[[], Any] | None = None
-
-
-@dataclass(frozen=True)
-class Run:
-    """A finished run. `recsys.load` takes it, as it does the path."""
-
-    directory: Location
-    metrics: dict[str, Any] = field(repr=False)
-    """What `metrics.json` holds. Empty on a worker that is not the chief."""
-
-    def __fspath__(self) -> str:
-        return str(self.directory)

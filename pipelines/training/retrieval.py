@@ -83,7 +83,7 @@ def update_retrieval(
     fit = Fit(
         name=f"retrieval_{period}",
         title="Updating on all events" if is_last else f"Rolling forward over window {period}",
-        log_name="retrieval",
+        log_name="retrieval_update" if is_last else f"retrieval_window_{period}",
         dataset=_batches(model, examples),
         steps=examples.steps,
         examples=examples.per_epoch,

@@ -69,7 +69,12 @@ def run_stages(data: SplitDataset, context: Context, read: ReadFacts) -> RunMetr
         exports = job.history_encoder is not None
         model, builder, _ = build_checked(data, job, strategy_of(job), exports=exports)
     with timed("retrieval"):
-        first, baselines = train_retrieval(model, builder.build(model.towers(TRAIN)), context)
+        untrained = builder.build(model.towers(TRAIN))
+        context.board.log_graph(
+            model.keras, model.first_batch, untrained.module.stages["rank"].ranker
+        )
+        first, baselines = train_retrieval(model, untrained, context)
+        del untrained
     fits = [first]
 
     def snapshot() -> Snapshot:
@@ -131,7 +136,7 @@ def run_stages(data: SplitDataset, context: Context, read: ReadFacts) -> RunMetr
             "index": service.bundle.manifest.index.model_dump(),
             "samples": sample_lists(data, service),
         }
-        log_summaries(context.logs, data, service, metrics)
+        log_summaries(context.board, data, service, metrics)
     return {**metrics, "seconds": read["seconds"] | timed.seconds}
 
 

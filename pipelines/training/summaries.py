@@ -1,6 +1,5 @@
 """What people look at to get a feel for a model: sample lists, the Projector, and HParams."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from recsys.config.root import flat_settings
 from recsys.data.periods import SplitDataset
 from recsys.evaluation.metrics import NDCG, RECALL, K
 from recsys.evaluation.results import NamedItem, RunMetrics, Sample
+from recsys.pipelines.training.board import Board
 from recsys.serving.engine.service import Service
 
 SAMPLE_USERS, SHOWN_EVENTS = 5, 8
@@ -30,22 +30,26 @@ def sample_lists(data: SplitDataset, service: Service) -> list[Sample]:
     for place, user in enumerate(ids.to_pylist()):
         history = dict.fromkeys(requests.histories.take(np.array([place])).item[::-1].tolist())
         real = lists.rows[place] >= 0
-        named = zip(_named(data, lists.rows[place][real]), lists.scores[place][real], strict=True)
+        rows = lists.rows[place][real]
+        named = zip(_named(data, rows), lists.scores[place][real], rows.tolist(), strict=True)
         samples.append(
             {
                 "user_id": user,
                 "history": _named(data, np.array(list(history)[:SHOWN_EVENTS][::-1])),
-                "recommended": [{**item, "score": float(score)} for item, score in named],
+                "recommended": [
+                    {**item, "score": float(score), "again": row in history}
+                    for item, score, row in named
+                ],
             }
         )
     return samples
 
 
-def log_summaries(logs: Path, data: SplitDataset, service: Service, metrics: RunMetrics) -> None:
+def log_summaries(board: Board, data: SplitDataset, service: Service, metrics: RunMetrics) -> None:
     """Like all logging, this never raises."""
-    writer = EventWriter(logs / "summary")
+    writer = board.writer("summary")
     with writer.notices.catching("the run's summary"):
-        writer.text("verdict", escape_markdown(metrics["verdict_text"]))
+        writer.text("1. Verdict", escape_markdown(metrics["verdict_text"]))
         for place, sample in enumerate(metrics["samples"], 1):
             writer.text(f"sample_lists/{place}", _markdown(sample))
     with writer.notices.catching("HParams"):
@@ -54,6 +58,7 @@ def log_summaries(logs: Path, data: SplitDataset, service: Service, metrics: Run
         catalogue = service.catalogue
         rows = np.argsort(-catalogue.item_scores("popular"), kind="stable")[:PROJECTED_ITEMS]
         write_projection(writer, "items", catalogue.vectors(rows), _labels(data, rows))
+    board.log_skipped()
 
 
 def _named(data: SplitDataset, rows: np.ndarray) -> list[NamedItem]:
@@ -88,9 +93,9 @@ def _labels(data: SplitDataset, rows: np.ndarray) -> dict[str, list[Any]]:
 
 def _log_hparams(writer: EventWriter, data: SplitDataset, metrics: RunMetrics) -> None:
     settings = {
-        key: value
+        key: "unset" if value is None else value
         for key, value in flat_settings(data.config).items()
-        if isinstance(value, str | int | float) and not key.startswith(("data.", "version"))
+        if not isinstance(value, dict | list)
     }
     figures = {
         f"{system}/{metric}": metrics["systems"][system][metric]["value"]
@@ -100,7 +105,6 @@ def _log_hparams(writer: EventWriter, data: SplitDataset, metrics: RunMetrics) -
     if comparison := metrics["comparison"]:
         figures[f"best_baseline/{NDCG}"] = metrics["systems"][comparison["baseline"]][NDCG]["value"]
     figures["index/recall"] = metrics["index"]["recall"]
-    declared = [hparams.HParam(key) for key in settings], [hparams.Metric(tag) for tag in figures]
-    writer.summary(hparams.hparams_config_pb(*declared))
-    writer.summary(hparams.hparams_pb(settings, trial_id=str(Path(writer.folder).parent.parent)))
+    # Without an id, the row takes the run's name. `recsys board` chooses the columns.
+    writer.summary(hparams.hparams_pb(settings, trial_id=""))
     writer.scalars({tag: value for tag, value in figures.items() if value is not None}, 0)

@@ -82,7 +82,10 @@ class Holdout:
         return type(self)(self.requests.take(users), self.truth.take(users))
 
     def sample(self, most: int, seed: int) -> Self:
+        return self.take(self.sampled_users(most, seed))
+
+    def sampled_users(self, most: int, seed: int) -> Indices:
         """At most `most` of the users who are known and have a relevant item, in a random order."""
         known = (self.requests.histories.lengths > 0) | self.requests.has_features
         users = np.flatnonzero(known & (self.truth.relevant.lengths > 0))
-        return self.take(np.random.default_rng(seed).permutation(users)[:most])
+        return np.random.default_rng(seed).permutation(users)[:most]

@@ -9,6 +9,13 @@ FORMAT = 1
 
 Verdict = Literal["better", "worse", "unclear"]
 
+_NAMES = {"final": "the final list", "popular": "most popular", "item_knn": "item kNN"}
+
+
+def system_name(system: str) -> str:
+    """As it stands in a sentence."""
+    return _NAMES.get(system, system.replace("_", " "))
+
 
 class Interval(TypedDict):
     """A mean and its 95% interval; None where no user was scored."""
@@ -64,11 +71,71 @@ class Evaluation(Comparison):
     served: Served
 
 
+class NamedCount(TypedDict):
+    count: int
+    examples: list[str]
+    """The first few ids."""
+
+
+class ListFaults(TypedDict):
+    """What was amiss in another system's lists, within the top 10 of the scored users."""
+
+    missing_users: NamedCount
+    repeated_items: NamedCount
+    unknown_items: NamedCount
+    users_with_tied_ranks: NamedCount
+
+
+class OtherSystem(ListFaults):
+    """The final list beside another system's, whose figures are in `systems`."""
+
+    difference: Interval
+    verdict: Verdict
+    verdict_text: str
+
+
+class ComparedRun(TypedDict):
+    name: str
+    version: str
+    created: str
+    published: str | None
+    has_settings: bool
+    data: dict[str, Any]
+    window: str
+    users: int
+    systems: dict[str, dict[str, Interval]]
+    comparison: Difference | None
+    verdict: Verdict
+    served: str
+    index_recall: float
+    not_comparable: str | None
+    """Why its figures cannot be set against the first run's."""
+
+
+class Overlap(TypedDict):
+    runs: list[int]
+    """Two places in `runs`."""
+    users: int
+    share: float | None
+
+
+class RunComparison(TypedDict):
+    """The result of `recsys compare`."""
+
+    runs: list[ComparedRun]
+    comparable: bool
+    settings: dict[str, list[Any]]
+    """Those that differ, with a value for each run."""
+    k: int
+    overlap: list[Overlap]
+
+
 class LaterEvaluation(Evaluation):
     """The result of `recsys evaluate`."""
 
     rejected: dict[str, int]
     notices: list[str]
+    lists: NotRequired[dict[str, OtherSystem]]
 
 
 class Curves(TypedDict):
@@ -83,6 +150,8 @@ class NamedItem(TypedDict):
     item_id: str
     title: Any
     score: NotRequired[float]
+    again: NotRequired[bool]
+    """Whether a recommended item is anywhere in the user's history."""
 
 
 class Sample(TypedDict):

@@ -7,8 +7,7 @@ import numpy as np
 from recsys.data.arrays import FloatArray
 from recsys.evaluation.ground_truth import GroundTruth
 from recsys.evaluation.metrics import NDCG, accuracy, top
-from recsys.evaluation.results import Served
-from recsys.evaluation.uncertainty import system_name
+from recsys.evaluation.results import Served, system_name
 from recsys.models.ranking.examples import RankingExamples
 from recsys.plan import RankingPlan
 

@@ -5,21 +5,14 @@ from typing import TypeVar
 
 import numpy as np
 
-from recsys.evaluation.results import Interval, Verdict
+from recsys.evaluation.results import Interval, Verdict, system_name
 
 RESAMPLES, RESAMPLES_AT_ONCE = 1000, 50
 FEWEST_USERS = 30
 """With fewer, a bootstrap interval is itself unreliable."""
 FEW_USERS = 300
 
-_NAMES = {"final": "the final list", "popular": "most popular", "item_knn": "item kNN"}
-
 Key = TypeVar("Key", bound=Hashable)
-
-
-def system_name(system: str) -> str:
-    """As it stands in a sentence."""
-    return _NAMES.get(system, system.replace("_", " "))
 
 
 def intervals(columns: Mapping[Key, np.ndarray]) -> dict[Key, Interval]:
@@ -41,17 +34,19 @@ def intervals(columns: Mapping[Key, np.ndarray]) -> dict[Key, Interval]:
     }
 
 
-def verdict(difference: Interval, baseline: str, users: int, remedy: str) -> tuple[Verdict, str]:
-    """`better`, `worse` or `unclear`, and the same in a sentence."""
+def verdict(
+    difference: Interval, baseline: str, users: int, remedy: str, *, rival: str = ""
+) -> tuple[Verdict, str]:
+    """`better`, `worse` or `unclear`, and the same in a sentence. `rival` rewords the baseline."""
     people = f"{users:,} user{'' if users == 1 else 's'}"
     value, low, high = difference["value"], difference["low"], difference["high"]
     if users < FEWEST_USERS or low is None or high is None:
         return "unclear", f"Too few users to tell: only {people} could be scored. {remedy}"
-    rival = f"the best baseline, {system_name(baseline)}"
+    comma, rival = "" if rival else ",", rival or f"the best baseline, {system_name(baseline)}"
     figures = f"NDCG@10 differs by {value:+.4f} (95% interval {low:+.4f} to {high:+.4f}, {people})"
     if low > 0:
         return "better", f"The final list is better than {rival}: {figures}."
     if high < 0:
         return "worse", f"The final list is worse than {rival}: {figures}."
     advice = f" That is too few users to see a small gain. {remedy}" if users < FEW_USERS else ""
-    return "unclear", f"The final list and {rival}, are too close to tell: {figures}.{advice}"
+    return "unclear", f"The final list and {rival}{comma} are too close to tell: {figures}.{advice}"

@@ -1,7 +1,5 @@
-"""`recsys inspect`, `recsys train` and `recsys evaluate`."""
+"""`recsys inspect` and `recsys train`."""
 
-import json
-from collections.abc import Mapping
 from typing import Annotated, Any
 
 import typer
@@ -19,7 +17,6 @@ from recsys.pipelines.cli.commands.options import (
 )
 from recsys.pipelines.reporting.data_facts import data_table
 from recsys.pipelines.reporting.terminal import TerminalProgress, console, print_layout
-from recsys.pipelines.reporting.wording import counted
 from recsys.storage import parse_location
 
 Out = Annotated[str | None, typer.Option(metavar="RUN", help="The folder for the run.")]
@@ -55,7 +52,7 @@ def inspect(
     with progress.stage("Reading"):
         summary = read_dataset(events, items, users, resolved).summary
     if as_json:
-        _print_json(summary)
+        result_view.print_json(summary)
     else:
         print_layout(console(), data_table(summary))
     for notice in summary["notices"]:
@@ -98,39 +95,14 @@ def train(
             progress.notice("To go on with this run, repeat the command with --resume.")
         raise
     if as_json:
-        _print_json(run.metrics)
+        result_view.print_json(run.metrics)
     elif run.metrics:
         result_view.show_run(console(), run.metrics)
         result_view.show_next(console(), run.directory)
 
 
-def evaluate(
-    run: Annotated[str, typer.Argument(metavar="RUN", help="A run, a bundle or a store.")],
-    events: Events,
-    as_json: Json = False,
-    verbose: Verbose = False,
-) -> None:
-    """Score a trained run, beside baselines, on events that came after it."""
-    from recsys.pipelines import evaluate as evaluation
-
-    progress = TerminalProgress(bars=not verbose)
-    result = evaluation.evaluate(run, events, progress)
-    for reason, count in result["rejected"].items():
-        progress.notice(f"Left out {counted(count, 'row')}: {reason}.")
-    for notice in result["notices"]:
-        progress.notice(notice)
-    if as_json:
-        _print_json(result)
-    else:
-        result_view.show_quality(console(), result)
-
-
 def _show_check(rows: list[dict[str, Any]], as_json: bool) -> None:
     if as_json:
-        _print_json({"ok": True, "tensors": rows})
+        result_view.print_json({"ok": True, "tensors": rows})
     else:
         result_view.show_check(console(), rows)
-
-
-def _print_json(content: Mapping[str, Any]) -> None:
-    print(json.dumps(content, indent=2, allow_nan=False))

@@ -28,7 +28,7 @@ def test_a_ten_line_log_trains_without_noise(tmp_path):
     assert done.returncode == 0, done.stderr
     ours = r"[A-Z][\w ]+(\.\.\.|: done in .*|: \d+%.*)|Note: .*|[A-Z][a-z ]+  \S.*|"
     assert [line for line in done.stderr.splitlines() if not re.fullmatch(ours, line)] == []
-    assert "Too few users to tell" in done.stdout
+    assert "Too few users to tell" in " ".join(done.stdout.split())
     assert "recsys recommend 'my run' --out lists.parquet" in done.stdout
     assert "\x1b" not in done.stdout + done.stderr
 

@@ -26,6 +26,7 @@ def test_two_runs_with_a_timeline(shop_run, films_run, tmp_path):
         with httpx.Client(base_url=f"{url}data/", trust_env=False, timeout=60) as client:
             plugins = client.get("plugins_listing").json()
             runs = client.get("runs").json()
+            columns = client.get("plugin/hparams/experiment", params={"request": "{}"}).json()
             session = {"run": client.get("plugin/profile/runs").json()[0]}
             tools = client.get("plugin/profile/run_tools", params=session).json()
             session["tag"] = next(tool for tool in tools if tool.startswith("trace_viewer"))
@@ -35,7 +36,10 @@ def test_two_runs_with_a_timeline(shop_run, films_run, tmp_path):
         child.send_signal(signal.SIGTERM)
         _, logged = child.communicate(timeout=60)
 
-    assert {run.partition("/")[0] for run in runs} == {shop_run.name, films_run.name}
+    assert {run.partition("/")[0] for run in runs} >= {shop_run.name, films_run.name}
+    shown = {column["name"] for column in columns["hparamInfos"]}
+    assert "data.time" in shown and not shown & {"seed", "retrieval.epochs"}, "only what differs"
+    assert columns["metricInfos"][0]["displayName"] == "NDCG"
     assert plugins["profile"]["enabled"] and plugins["projector"]["enabled"]
     assert timeline.json()["traceEvents"]
     assert (child.returncode, logged) == (0, "")
@@ -55,7 +59,7 @@ def test_runs_of_one_name_are_told_apart(tmp_path):
 def test_pages_are_kept_to_their_own_origin_and_capture_is_off():
     client = Client(confined(Response("page", headers={"Content-Security-Policy": "img-src *"})))
 
-    theirs, ours = client.get("/").headers.getlist("Content-Security-Policy")
+    theirs, ours = client.get("/?page").headers.getlist("Content-Security-Policy")
 
     assert theirs == "img-src *"
     assert ours.startswith("default-src 'self'") and "*" not in ours and "http" not in ours

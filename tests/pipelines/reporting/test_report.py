@@ -5,6 +5,9 @@ import matplotlib
 import pytest
 
 from recsys.pipelines.reporting.report import write_report
+from recsys.pipelines.reporting.wording import conclusion
+from recsys.pipelines.run import Run
+from tests import browser
 
 
 class Page(HTMLParser):
@@ -35,7 +38,8 @@ def test_it_tells_the_whole_run(metrics, tmp_path):
 
     expected = [
         metrics["verdict_text"],
-        metrics["served"]["text"],
+        "The ranker is served because it scored highest on validation",
+        *(f"{share:.1%}" for share in metrics["candidate_recall_by_source"].values()),
         "afterwards updated on all events",
         f"{metrics['data']['events']:,} events",
         f"measured recall {metrics['index']['recall']:.3f}",
@@ -88,7 +92,7 @@ def test_a_run_with_no_users_to_score(metrics, tmp_path):
 def test_a_loss_is_said_plainly(metrics, tmp_path):
     metrics["verdict"], metrics["comparison"]["baseline"] = "worse", "trending"
 
-    assert "The model loses to a simple rule: Trending" in Page(metrics, tmp_path).text
+    assert "The model loses to a baseline: Trending" in Page(metrics, tmp_path).text
 
 
 def test_validation_figures_are_not_passed_off_as_a_test(metrics, tmp_path):
@@ -116,3 +120,88 @@ def test_the_users_plot_settings_neither_count_nor_change(metrics, tmp_path):
     with matplotlib.rc_context({"text.usetex": True, "font.size": 40}):
         assert Page(metrics, tmp_path).source == plain
         assert matplotlib.rcParams["font.size"] == 40
+
+
+@pytest.mark.parametrize(
+    ("served", "verdict", "said"),
+    [
+        ("ranker", "better", "The ranker is served because it scored highest on validation, and"),
+        ("ranker", "unclear", "but the test cannot confirm a lead. The final list"),
+        ("blend", "worse", "A blend of the ranker and retrieval is served because"),
+        ("retrieval", "worse", "but it does not hold up on the test."),
+        ("trending", "unclear", "so the models add nothing to these lists. The final"),
+    ],
+)
+def test_what_is_served_and_the_verdict_are_one_statement(served, verdict, said, metrics):
+    scores = {"retrieval": 0.3, "trending": 0.2, "ranker": 0.1}
+    metrics |= {"served": {"name": served, "validation": scores}, "verdict": verdict}
+    metrics["comparison"]["baseline"] = "trending"
+
+    assert said in conclusion(metrics)
+
+
+def test_rows_left_out_and_warnings_stand_beside_the_verdict(metrics, tmp_path):
+    metrics["data"] |= {"rejected": {"no user": 4000}, "notices": ["Prices look odd."]}
+    metrics["data"]["tables"]["items"]["rejected"] = {"repeated id": 3}
+
+    top = Page(metrics, tmp_path).text.partition("list quality")[0]
+
+    assert "Left out of the events: 4,000 rows (25.0%): no user." in top
+    assert "Left out of the item table: 3 rows" in top and "Prices look odd." in top
+
+
+def test_a_baseline_that_a_user_added_is_shown_by_its_name(metrics, tmp_path):
+    metrics["systems"]["well_liked"] = metrics["systems"]["popular"]
+    for row in (row for rows in metrics["slices"].values() for row in rows):
+        row["values"]["well_liked"] = 0.1
+
+    assert "Well liked" in Page(metrics, tmp_path).text
+
+
+@pytest.fixture
+def with_a_placement(metrics):
+    def measured(value):
+        return {"precision@100": {"value": value, "low": value, "high": value}}
+
+    metrics["placements"] = {
+        "audience": {
+            "users": 200,
+            "metric": "precision@100",
+            "systems": {"final": measured(0.0311), "most_active": measured(0.0182)},
+            "comparison": {"baseline": "most_active"},
+            "verdict": "better",
+            "verdict_text": "It leads.",
+            "served": {"name": "item_knn"},
+        }
+    }
+    return metrics
+
+
+def test_each_row_of_a_site_stands_beside_its_baseline(with_a_placement, tmp_path):
+    text = Page(with_a_placement, tmp_path).text
+
+    assert "Audience Item kNN Precision@100 0.0311 0.0182 Most active better It leads." in text
+
+
+def test_nothing_is_clipped_at_any_width(with_a_placement, tmp_path):
+    clipped = """[...document.querySelectorAll("main *:not(svg *)")].filter(each =>
+        each.getBoundingClientRect().right > innerWidth
+        || (each.clientWidth && each.scrollWidth > each.clientWidth + 1)
+    ).map(each => each.outerHTML)"""
+    source = Page(with_a_placement, tmp_path).source
+    with browser.opened("about:blank") as page:
+        page.set_content(source)
+        for width in (340, 390, 768, 900, 1400):
+            page.set_viewport_size({"width": width, "height": 800})
+            assert page.evaluate(clipped) == [], width
+
+
+def test_a_run_shows_its_verdict_in_a_notebook_and_in_plain_text(metrics, tmp_path):
+    metrics["notices"] = ["<script>"]
+    run = Run(tmp_path / "<b>", metrics)
+
+    assert metrics["verdict_text"] in repr(run) and "<b>" in repr(run)
+    html = run._repr_html_()
+    assert metrics["verdict_text"] in html and "<script>" not in html and "<b>" not in html
+    assert f"{metrics['systems']['final']['ndcg@10']['value']:.4f}" in html
+    assert Run(tmp_path, {})._repr_html_() is None and "\n" not in repr(Run(tmp_path, {}))

@@ -1,28 +1,40 @@
 """What a real TensorBoard serves for a real run."""
 
+import json
 import re
 import subprocess
 
 import httpx
+import pandas as pd
 import pytest
 
+from tests import browser
 from tests.cli import command
 
 RUN = "shop"
 
 
 @pytest.fixture(scope="module")
-def get(shop_run):
+def url(shop_run):
     board = subprocess.Popen(
         command("board", shop_run, "--port", 0), stdout=subprocess.PIPE, text=True
     )
     try:
-        url = re.search(r"http://127\.0\.0\.1:\d+/", board.stdout.readline())[0]
-        with httpx.Client(base_url=f"{url}data/plugin/", trust_env=False, timeout=60) as client:
-            yield lambda route, **query: client.get(route, params=query).raise_for_status()
+        yield re.search(r"http://127\.0\.0\.1:\d+/", board.stdout.readline())[0]
     finally:
         board.terminate()
         board.communicate(timeout=60)
+
+
+@pytest.fixture(scope="module")
+def get(url):
+    with httpx.Client(base_url=f"{url}data/plugin/", trust_env=False, timeout=60) as client:
+        yield lambda route, **query: client.get(route, params=query).raise_for_status()
+
+
+@pytest.fixture(scope="module")
+def metrics(shop_run):
+    return json.loads((shop_run / "metrics.json").read_text())
 
 
 def runs_of(listing):
@@ -31,20 +43,56 @@ def runs_of(listing):
 
 
 @pytest.mark.parametrize("stage", ["retrieval", "ranker"])
-def test_scalars_histograms_and_graph_of_each_stage(get, stage):
+def test_scalars_and_histograms_of_each_stage(get, stage, metrics):
     scalars = runs_of(get("scalars/tags").json())
 
     training = {"epoch_loss", "epoch_learning_rate", "epoch_gradient_norm"}
     assert {*training, "epoch_examples_per_second"} <= scalars[f"{stage}/train"][1].keys()
-    for line in ("validation", "baseline_trending", "baseline_popular", "baseline_buy_again"):
-        points = get(
-            "scalars/scalars", run=scalars[f"{stage}/{line}"][0], tag="epoch_ndcg@10"
-        ).json()
-        assert len(points) > 1
-        assert all(0 < value < 1 for _, _, value in points)
-    run, histograms = runs_of(get("histograms/tags").json())[f"{stage}/train"]
+    _, histograms = runs_of(get("histograms/tags").json())[f"{stage}/train"]
     assert any("hidden/kernel" in tag for tag in histograms)
-    assert "MatMul" in get("graphs/graph", run=run).text
+    curve = [point for point in metrics["curves"][stage] if point["phase"] == "train"]
+    losses = get("scalars/scalars", run=scalars[f"{stage}/train"][0], tag="epoch_loss").json()
+    assert len(losses) == len(curve), "the updates do not continue the curve"
+    assert "epoch_loss" in scalars[f"{stage}_update/train"][1]
+
+    tag = f"1. Does it beat the baselines?/{stage.capitalize()}: NDCG@10"
+    lines = {
+        name: [value for _, _, value in get("scalars/scalars", run=run, tag=tag).json()]
+        for name, (run, tags) in scalars.items()
+        if tag in tags
+    }
+    assert lines["model"] == pytest.approx([point["ndcg@10"] for point in curve])
+    assert len(lines["best_baseline/buy_again"]) == len(curve) and len(lines) <= 3
+    assert all(tag["description"] for tag in scalars["model"][1].values())
+
+
+def test_a_browser_shows_the_main_charts_first_and_the_models_by_name(url):
+    with browser.opened(url) as page:
+        groups = page.locator(".group-title")
+        groups.filter(has_text="Is it learning").wait_for()
+        first = [title for title in groups.all_inner_texts() if title != "Pinned"][:2]
+        assert first == ["1. Does it beat the baselines?", "2. Is it learning?"]
+
+        page.get_by_text("graphs", exact=True).first.click()
+        for model, layer in [
+            ("item_tower", "item_ids"),
+            ("query_tower", "position_pooling"),
+            ("ranker", "cross"),
+        ]:
+            page.locator(f'g.node[data-name="{model}"] > .nodeshape').dispatch_event("dblclick")
+            page.locator(f'g.node[data-name="{model}/{layer}"]').first.wait_for()
+        assert not page.locator('g.node[data-name="while"]').count()
+
+
+def test_again_is_judged_on_the_whole_history(shop, metrics):
+    chosen = pd.read_csv(shop / "events.csv").groupby("user_id")["item_id"].agg(set)
+    beyond_the_shown = 0
+    for sample in metrics["samples"]:
+        listed = {item["item_id"]: item["again"] for item in sample["recommended"]}
+        again = {item for item in listed if listed[item]}
+        assert again == listed.keys() & chosen[sample["user_id"]]
+        beyond_the_shown += len(again - {item["item_id"] for item in sample["history"]})
+    assert beyond_the_shown
 
 
 def test_signs_of_sickness(get):
@@ -58,8 +106,9 @@ def test_text_projector_and_hparams(get, shop):
     titles = [line.split(",")[1] for line in (shop / "items.csv").read_text().splitlines()[1:]]
     texts = runs_of(get("text/tags").json())
 
-    assert list(texts) == ["summary"], "nothing was skipped"
+    assert list(texts) == ["summary"]
     run = texts["summary"][0]
+    assert "Nothing was skipped" in get("text/text", run=run, tag="2. Not logged").json()[0]["text"]
     sample = get("text/text", run=run, tag="sample_lists/1").json()[0]["text"]
     assert sum(title in sample for title in titles) >= 10
     header, *labels = get("projector/metadata", run=run, name="items").text.splitlines()
@@ -68,5 +117,5 @@ def test_text_projector_and_hparams(get, shop):
     assert len(get("projector/tensor", run=run, name="items").content) == 300 * 128 * 4
     request = '{"allowedStatuses": ["STATUS_UNKNOWN", "STATUS_SUCCESS"], "sliceSize": 9}'
     [group] = get("hparams/session_groups", request=request).json()["sessionGroups"]
-    assert group["hparams"]["retrieval.epochs"] == 4
+    assert group["name"] == f"{RUN}/summary" and group["hparams"]["seed"] == 0
     assert "final/ndcg@10" in {metric["name"]["tag"] for metric in group["metricValues"]}

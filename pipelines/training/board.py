@@ -1,0 +1,126 @@
+"""What TensorBoard shows first: whether training works, and what the models look like.
+
+TensorBoard sorts its groups of charts by name and opens the first two, hence the numbers.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from recsys.callbacks.introspection.graph import serialise
+from recsys.callbacks.notices import Notices, Skip
+from recsys.callbacks.writing import summaries
+from recsys.callbacks.writing.events import EventWriter
+from recsys.evaluation.metrics import NDCG
+
+QUALITY, LOSS = "1. Does it beat the baselines?", "2. Is it learning?"
+_QUALITY = (
+    "NDCG@10 of {}, on validation users, after each epoch. The line `model` should rise above "
+    "the flat ones. The verdict comes from later test events: see the Text tab."
+)
+DESCRIPTIONS = {
+    "retrieval": {
+        QUALITY: _QUALITY.format("the two towers alone")
+        + " Where people buy again, it often takes the ranker to get there.",
+        LOSS: "The mean sampled softmax loss of each epoch. It should fall, and then level off. "
+        "Later updates train on other events, and are runs of their own under `epoch_loss`.",
+    },
+    "ranker": {
+        QUALITY: _QUALITY.format("the candidates in the ranker's order"),
+        LOSS: "The mean listwise softmax loss of each epoch. It should fall, and then level off.",
+    },
+}
+"""By the fit's `log_name`. Only these fits have charts here."""
+
+
+class Board:
+    """A run's log folder. Like all logging, its methods never raise."""
+
+    def __init__(self, logs: Path, *, is_resumed: bool) -> None:
+        self.logs, self._is_resumed = logs, is_resumed
+        self.skipped: list[Skip] = []
+        """What the run could not log."""
+        self._notices = Notices(listener=self.skipped.append)
+
+    def writer(self, run: str) -> EventWriter:
+        return EventWriter(self.logs / run, self._notices)
+
+    def log_epoch(
+        self,
+        fit: str,
+        point: Mapping[str, float],
+        baselines: Mapping[str, Mapping[str, float]],
+    ) -> None:
+        """`point` is the epoch's entry in the curve of `metrics.json`."""
+        if fit not in DESCRIPTIONS:
+            return
+
+        def plot(run: str, group: str, measure: str, value: float) -> None:
+            tag = f"{group}/{fit.capitalize()}: {measure}"
+            scalar = summaries.scalar(tag, value)
+            scalar.metadata.summary_description = DESCRIPTIONS[fit][group]
+            self.writer(run).summary(summaries.summary([scalar]), int(point["epoch"]))
+
+        plot("model", LOSS, "training loss", point["loss"])
+        if NDCG in point:
+            plot("model", QUALITY, "NDCG@10", point[NDCG])
+            # A chart's legend has room for three lines.
+            others = {name: values[NDCG] for name, values in baselines.items()}
+            if "retrieval" in others:
+                plot("retrieval_alone", QUALITY, "NDCG@10", others.pop("retrieval"))
+            if others:
+                best = max(others, key=others.__getitem__)
+                plot(f"best_baseline/{best}", QUALITY, "NDCG@10", others[best])
+
+    def log_skipped(self) -> None:
+        since = " since the run was resumed" if self._is_resumed else ""
+        lines = [f"- {summaries.escape_markdown(str(skip))}" for skip in self.skipped]
+        text = "\n".join(lines) or f"Nothing was skipped{since}: all logging worked."
+        self.writer("summary").text("2. Not logged", text)
+
+    def log_graph(self, two_tower: Any, batch: Mapping[str, Any], ranker: Any) -> None:
+        """The forward pass of both models, without the loop, the gradients and the optimiser."""
+        from recsys.models.framework import tf
+
+        def forward() -> Any:
+            with tf.name_scope("inputs"):
+                inputs = {
+                    name: placeholder(each.dtype, each.shape, name) for name, each in batch.items()
+                }
+            # `call` leaves out the model's own scope, so that the towers are at the top.
+            queries, candidates = two_tower.call(inputs)
+            scores = tf.matmul(queries, candidates, transpose_b=True, name="scores")
+            shape = None, None, ranker.centre.shape[0]
+            return scores, ranker(placeholder(tf.float32, shape, "features"))
+
+        placeholder = tf.compat.v1.placeholder
+        with self._notices.catching("the graph of the models"):
+            graph = tf.function(forward, autograph=False).get_concrete_function().graph
+            definition = tf.compat.v1.GraphDef.FromString(serialise(graph))
+            self.writer("model").graph(_grouped(definition).SerializeToString())
+
+
+def _grouped(definition: Any) -> Any:
+    """Put the ops around the item tower, which belong to no layer, into two named boxes."""
+    shown = (
+        "inputs",
+        "item_tower",
+        "query_tower",
+        "scores",
+        "features",
+        "ranker",
+    )
+    nodes = [node for node in definition.node if not node.name.startswith(("Identity", "NoOp"))]
+    names, box = {}, "distinct_items"
+    for node in nodes:
+        scope = node.name.partition("/")[0]
+        names[node.name] = node.name if scope in shown else f"{box}/{node.name}"
+        box = "item_vectors" if scope == "item_tower" else box
+    graph = type(definition)(library=definition.library, versions=definition.versions)
+    for node in nodes:
+        copy = graph.node.add(name=names[node.name], op=node.op, attr=node.attr)
+        for edge in node.input:
+            name, colon, output = edge.partition(":")
+            if name in names:
+                copy.input.append(f"{names[name]}{colon}{output}")
+    return graph
