@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict
 FeatureType = Literal["category", "list", "number", "text"]
 DateOrder = Literal["dmy", "mdy", "ymd"]
 DecimalMark = Literal[".", ","]
-ValueKind = Literal["rating", "quantity", "sign"]
+ValueKind = Literal["rating", "quantity", "sign", "progress"]
 
 
 class Record(BaseModel):
@@ -31,6 +31,8 @@ class TimeFormat(Record):
     date_order: DateOrder | None = None
     counter: bool = False
     """Numbers give an order but no date, and are taken as seconds."""
+    ahead: bool = False
+    """The log itself lies in the future, so later events may too."""
 
 
 class Weighting(Record):
@@ -46,7 +48,9 @@ class Weighting(Record):
     valueless: tuple[str, ...] = ()
     """Events whose value 0 only fills the cell."""
     rated: tuple[str, ...] = ()
-    """Where one column holds the values of all kinds of event, those whose value is a rating."""
+    """Where one column holds the values of all kinds of event, those whose value counts."""
+    flags: tuple[str, ...] = ()
+    """Columns of true and false that name the events, in place of an event column."""
 
 
 class IdFormat(Record):
@@ -69,6 +73,8 @@ class Schema(Record):
     """Role, such as `user` or `time`, to column name. Absent roles are left out."""
     title: str | None = None
     """The column of the item table that names an item."""
+    hidden: tuple[str, ...] = ()
+    """The item columns that mark items which no list may hold."""
     item_features: tuple[Feature, ...] = ()
     user_features: tuple[Feature, ...] = ()
     header: tuple[str, ...] = ()

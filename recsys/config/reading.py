@@ -18,17 +18,24 @@ class DataConfig(Section):
     time: str | None = Field(default=None, description="The column that says when.")
     event: str | None = Field(default=None, description="The column that names the event.")
     value: str | None = Field(default=None, description="The column with a rating or quantity.")
+    status: str | None = Field(
+        default=None, description="The column that says if an order was refunded or failed."
+    )
     basket: str | None = Field(
         default=None, description="The column that groups events into an order or a session."
     )
     title: str | None = Field(default=None, description="The column that names an item.")
+    hidden: tuple[str, ...] | None = Field(
+        default=None, description="The item columns that mark items which no list may hold."
+    )
     event_weights: dict[str, Annotated[float, Field(ge=-1000, le=1000)]] = Field(
         default={},
         description="Event name to weight: 1 is a plain event, 0 is neutral, below 0 is negative.",
     )
     value_kind: ValueKind | None = Field(
         default=None,
-        description="What the value column holds: a `rating`, a `quantity` or a `sign` (-1, 0, 1).",
+        description="What the value column holds: a `rating`, a `quantity`, a `sign` (-1, 0, 1) "
+        "or `progress`.",
     )
     rating_scale: tuple[float, float] | None = Field(
         default=None, description="The lowest and the highest rating, such as `[1, 5]`."

@@ -55,6 +55,8 @@ class Attributes:
     the earliest event, so that no later event can leak into a model through it."""
     listed: NDArray[np.bool_]
     """Whether the row is in the user's item or user table, rather than only in the events."""
+    from_log: tuple[str, ...] = ()
+    """The columns that came from the event log."""
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,13 @@ import pyarrow as pa
 
 from recsys.config import Config
 from recsys.data.arrays import BoolArray, Indices, run_starts
-from recsys.data.dataset import Dataset
+from recsys.data.dataset import Attributes, Dataset
 from recsys.data.histories import Histories
+from recsys.data.leaks import leaking_item_columns, leaking_user_columns
 from recsys.data.requests import RawFeatures, Requests, positions_in
 from recsys.data.split import DAY, TRAIN, Split, split_log
 from recsys.errors import InputError
+from recsys.messages import listing
 from recsys.schema import Schema
 
 REPEAT_SHARE = 0.05
@@ -39,6 +41,17 @@ class SplitDataset:
     users: pa.Table
     user_features: RawFeatures
     has_features: BoolArray
+    leaks: tuple[str, ...] = ()
+    """The columns that seem to have been computed from the held-out events."""
+
+    @property
+    def leak_notice(self) -> str | None:
+        notice = (
+            f"The column {listing(self.leaks)} predicts the held-out events far better than "
+            "earlier ones. It was probably computed from them, which flatters the figures. Leave "
+            "it out with features.ignore, or export it as it stood before those events."
+        )
+        return notice if self.leaks else None
 
     @property
     def last(self) -> int:
@@ -94,13 +107,20 @@ def prepare(dataset: Dataset) -> SplitDataset:
     for period in range(split.last):
         met = log.item[split.period == period]
         first_period[met] = np.minimum(first_period[met], period)
+    trained = split.period == TRAIN
+    items = _known_early(dataset.items, log.item[trained])
+    users = _known_early(dataset.users, log.owner[trained])
     order = np.argsort(first_period, kind="stable")
     log = replace(log, item=np.argsort(order).astype(np.int32)[log.item])
     # Baskets are shuffled by the new rows, on which later periods have no effect.
     log = log.in_time_order() if schema.timed else log
-    user_features = RawFeatures.of(dataset.users.features, schema.user_features)
+    user_features = RawFeatures.of(users, schema.user_features)
+    item_features = RawFeatures.of(items.take(order), schema.item_features)
     has_values = (user_features.text != "").any(1) | ~np.isnan(user_features.numbers).all(1)
     known = tuple(np.cumsum(np.bincount(first_period, minlength=split.last + 1)).tolist())
+    held_out = split.period == split.last
+    leaks = leaking_user_columns(log, held_out, user_features, schema.user_features)
+    leaks += leaking_item_columns(log, held_out, known[-2], item_features, schema.item_features)
     return SplitDataset(
         schema=schema,
         config=_resolved(config, split, known[TRAIN]),
@@ -110,11 +130,26 @@ def prepare(dataset: Dataset) -> SplitDataset:
         neutral=int((dataset.events.weight == 0).sum()),
         repeats=people_repeat(log.select(split.period == TRAIN), split.window),
         items=dataset.items.table.take(order),
-        item_features=RawFeatures.of(dataset.items.features.take(order), schema.item_features),
-        users=dataset.users.features,
+        item_features=item_features,
+        users=users,
         user_features=user_features,
         has_features=dataset.users.listed & has_values,
+        leaks=tuple(leaks),
     )
+
+
+def _known_early(attributes: Attributes, trained: Indices) -> pa.Table:
+    """The features, less what only held-out events tell about a row of the item or user table.
+
+    Such a row is known from the start, and its having a value would give those events away.
+    """
+    features, late = attributes.features, attributes.listed.copy()
+    late[trained] = False
+    for place, name in enumerate(features.column_names):
+        if name in attributes.from_log and late.any():
+            kept = features[name].take(pa.array(np.arange(len(late)), mask=late))
+            features = features.set_column(place, name, kept)
+    return features
 
 
 def people_repeat(log: Histories, window: int | None) -> bool:

@@ -75,6 +75,8 @@ def split_log(log: Histories, timed: bool, config: SplitConfig, seed: int) -> Sp
             "last events are held out instead of the last days."
         )
     period, last = _last_baskets(log, timed, held, config.max_users, seed)
+    if timed and not period.any():
+        notice = "Nothing can be held out, since hardly any user has events at two different times."
     return Split("none" if held == 1 else "leave_last_out", period, last, window, notice=notice)
 
 

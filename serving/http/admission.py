@@ -13,6 +13,7 @@ from starlette.requests import ClientDisconnect
 from recsys.errors import InputError
 from recsys.messages import listing, quoted
 from recsys.resources import cores
+from recsys.serving.http.body_shape import check_shape
 from recsys.serving.http.schemas import MAX_BODY_BYTES, ListRequest
 
 BODY_SECONDS = 30
@@ -54,7 +55,10 @@ class Admission:
 
     def _parsed(self, body: bytes, kind: type[Q]) -> Q:
         try:
+            check_shape(body)
             parsed = kind.model_validate_json(body)
+        except InputError as error:
+            raise HTTPException(422, str(error)) from None
         except ValidationError as error:
             first = error.errors(include_input=False, include_url=False)[0]
             place = ".".join(str(step)[:60] for step in first["loc"] if step not in _BRANCHES)

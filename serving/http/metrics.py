@@ -47,7 +47,8 @@ class Metrics:
         for kind, lists in response.lists.items():
             self._lists.labels(kind).inc(lists)
         for reason, events in response.ignored.items():
-            self._ignored.labels(reason).inc(events)
+            # What follows a colon is the caller's text, which would make labels without end.
+            self._ignored.labels(reason.partition(":")[0]).inc(events)
 
     def text(self) -> bytes:
         self._model.clear()

@@ -2,17 +2,19 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import cache
 from itertools import compress
 
 import numpy as np
 import pyarrow as pa
 
-from recsys.data.arrays import BoolArray, FloatArray, LongArray
+from recsys.data.arrays import BoolArray, LongArray
 from recsys.data.histories import NO_TIME, Histories
+from recsys.data.ingest import rejections as why
 from recsys.data.ingest.formats.arrow import cell_text
 from recsys.data.ingest.parse.times import OpenDateOrder, parse_times
-from recsys.data.ingest.read import event_is_kept, event_weight, normalize_ids
+from recsys.data.ingest.read import normalize_ids
+from recsys.data.ingest.signals import Signals, event_keys, weigh_events
+from recsys.data.ingest.stray_times import in_future, outrank
 from recsys.errors import InputError
 from recsys.schema import Schema
 from recsys.serving.engine.catalogue import Catalogue
@@ -40,17 +42,25 @@ def recent_histories(
     item_ids = cleaned(as_text([event.item_id for event in events]), schema, "item")
     rows = catalogue.rows_of(item_ids.to_pylist())
     times, unreadable = _times(events, schema)
-    weights = _weights(events, schema)
-    kept = np.ones(len(events), bool)
+    signals = _signals(events)
+    weighed = weigh_events(signals, schema.weighting)
+    weights, kept = weighed.weights, np.ones(len(events), bool)
+    unknown = weighed.faults.pop(why.UNKNOWN_EVENT)
+    for name in signals.names.take(unknown).decode().to_pylist():
+        ignored[f"{why.UNKNOWN_EVENT}: {name}"] += 1
+    kept &= ~unknown
     faults = {
+        why.IGNORED: np.isin(item_ids.to_pylist(), schema.item_ids.ignored),
         "unreadable time": unreadable,
-        "value out of range": np.isnan(weights),
-        UNKNOWN_ITEM: rows < 0,
+        "value out of range": np.any([*weighed.faults.values()], axis=0),
     }
+    owners = np.repeat(np.arange(len(users)), [len(user.recent_events) for user in users])
+    usable = kept & ~np.any([*faults.values()], axis=0)
+    faults[why.FUTURE] = outrank(in_future(times, schema.time_format), owners, usable)
+    faults[UNKNOWN_ITEM] = rows < 0
     for reason, faulty in faults.items():
         ignored[reason] = int((kept & faulty).sum())
         kept &= ~faulty
-    owners = np.repeat(np.arange(len(users)), [len(user.recent_events) for user in users])
     return Histories.pack(len(users), owners, rows, times, weights).select(kept), +ignored
 
 
@@ -67,12 +77,6 @@ def _times(events: Sequence[Event], schema: Schema) -> tuple[LongArray, BoolArra
     return times, given & (times == NO_TIME)
 
 
-def _weights(events: Sequence[Event], schema: Schema) -> FloatArray:
-    """NaN for what a file's reader leaves out, such as a cancellation."""
-
-    @cache
-    def weigh(name: str | None, value: float | None) -> float:
-        weight = event_weight(schema, name, value)
-        return weight if weight or event_is_kept(schema, name, value) else np.nan
-
-    return np.array([weigh(event.event, event.value) for event in events], np.float32)
+def _signals(events: Sequence[Event]) -> Signals:
+    names = event_keys(pa.array([cell_text(event.event) for event in events], pa.string()))
+    return Signals(names, np.array([event.value for event in events], np.float64))

@@ -49,12 +49,14 @@ def test_few_users_with_long_histories_give_more_validation_windows():
     assert ends == [[0, 1, 2, 3, 4]] * 3 + [[0, 0, 2, 3, 4], [0, 0, 0, 3, 4]]
 
 
-def test_a_stray_date_far_ahead_does_not_leave_the_windows_empty():
-    users = [[(n, (user + n) * DAY, 1) for n in range(5)] for user in range(50)]
-    split = split_log(histories([*users, [(0, 30_000 * DAY, 1)]]), True, SplitConfig(), 0)
+def test_a_log_that_cannot_be_split_by_time_says_why():
+    visits = [[(n, user * 9 * DAY + n, 1) for n in range(5)] for user in range(50)]
+    baskets = [[(n, user * DAY, 1) for n in range(5)] for user in range(50)]
+    first, second = (split_log(histories(u), True, SplitConfig(), 0) for u in (visits, baskets))
 
-    assert split.method == "leave_last_out"
-    assert "last events are held out" in split.notice
+    assert (first.method, first.period.any()) == ("leave_last_out", True)
+    assert "last events are held out" in first.notice
+    assert "Nothing can be held out" in second.notice
 
 
 @pytest.mark.parametrize(

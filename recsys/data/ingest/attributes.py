@@ -67,7 +67,12 @@ def collect_attributes(
             features[name] = DictColumn(values, columns[name].earliest.codes).decode()
     in_table = flags(pc.is_in(ids, listed.ids)) if listed else np.zeros(len(ids), bool)
     return EntityAttributes(
-        Attributes(pa.table(table), pa.table(features), in_table),
+        Attributes(
+            pa.table(table),
+            pa.table(features),
+            in_table,
+            tuple(n for n in columns if n not in taken),
+        ),
         tuple(use.feature for use in uses.values() if not use.unused),
         {name: use.unused for name, use in uses.items() if use.unused},
         title,

@@ -6,6 +6,7 @@ from typing import Any
 from recsys.config import Config
 from recsys.config.reading import DataConfig
 from recsys.data.dataset import Dataset, Events
+from recsys.data.histories import NO_TIME
 from recsys.data.ingest import summary
 from recsys.data.ingest.attributes import EntityAttributes, collect_attributes
 from recsys.data.ingest.columns import (
@@ -15,24 +16,29 @@ from recsys.data.ingest.columns import (
     id_format,
     read_times,
 )
+from recsys.data.ingest.continuation import share_order_cells
 from recsys.data.ingest.entity_tables import EntityTable, check_filled, id_column, make_entity_table
 from recsys.data.ingest.events import (
     ParsedLog,
     filter_events,
-    infer_weighting,
     read_baskets,
-    read_signals,
     sort_events,
+    without_strays,
 )
 from recsys.data.ingest.formats.files import TableInput, load
 from recsys.data.ingest.formats.header import SHAPE, Hints
 from recsys.data.ingest.formats.table import LeftOut, RawTable
+from recsys.data.ingest.hidden import hidden_columns, hidden_items
 from recsys.data.ingest.infer import names
+from recsys.data.ingest.infer.column_choice import clock_column
 from recsys.data.ingest.infer.event_columns import log_attributes
-from recsys.data.ingest.infer.roles import ROLES, clock_column, infer_roles
+from recsys.data.ingest.infer.roles import ROLES, infer_roles, merge_namesakes
 from recsys.data.ingest.not_products import likely_not_products, not_products_notice
 from recsys.data.ingest.parse.text import DictColumn, matches, share
+from recsys.data.ingest.parse.times import Times
 from recsys.data.ingest.rejections import RowFilter
+from recsys.data.ingest.signals import infer_weighting, read_signals
+from recsys.data.ingest.stray_times import horizon
 from recsys.errors import InputError
 from recsys.messages import listing, quoted, suggest_column
 from recsys.schema import IdFormat, Schema, TimeFormat
@@ -48,7 +54,7 @@ def build_dataset(
     table, log, schema, tables = _parse_log(data, inputs, config.data)
     row_filter = RowFilter(table)
     weight = filter_events(log, schema, row_filter)
-    row_filter.check(schema.max_broken)
+    log = without_strays(log, weight, row_filter)
     events, rows = sort_events(log, weight, row_filter)
     del log, weight  # They are as large as the events.
     _check_enough(table, events, schema)
@@ -58,11 +64,11 @@ def build_dataset(
         for role, ids in (("item", events.item_ids), ("user", events.user_ids))
     )
     _check_feature_settings(config, schema, items, users)
-    features = {"item_features": items.features, "user_features": users.features}
-    schema = schema.model_copy(update={"title": items.title, **features})
+    schema = _completed(schema, events, items, users, config.data)
+    table.notices += _hidden_notices(items, schema)
     suspects = likely_not_products(items.attributes, items.title)
     table.notices += [not_products_notice(suspects)] if suspects else []
-    events = replace(events, notices=_notices(table, events, schema, tables, config.data))
+    events = replace(events, notices=_notices(table, events, schema, tables))
     unused |= users.unused | items.unused
     figures = summary.summarize(table.rows_read, events, schema, unused, tables)
     figures["likely_not_products"] = suspects
@@ -89,11 +95,19 @@ def _parse_log(
         what = "has a header but no rows" if table.columns else "is empty"
         raise InputError(f"{table.name} {what}. {SHAPE}")
     RowFilter(table).check(config.max_broken)
-    header, roles = tuple(table.columns), infer_roles(table, config)
+    header = tuple(table.columns)
+    named = tuple(filter(None, (config.user, config.time, config.event, config.status)))
+    table = share_order_cells(merge_namesakes(table), named)
+    roles, flags = infer_roles(table, config)
     times = read_times(table, roles, None, config.date_order)
-    signals = read_signals(table, roles, config.decimal)
-    weighting = infer_weighting(table, roles, signals, config)
-    table = table.without(*map(roles.get, ("time", "event", "value")), clock_column(table, roles))
+    clock = clock_column(table, roles.get("time"), [*roles.values()])
+    untimed = "No time column was found"
+    if times and config.time is None and _is_one_moment(times):
+        untimed = f"All rows have the same time in {quoted(roles['time'])}"
+        table, times = table.without(roles.pop("time")), None
+    signals = read_signals(table, roles, flags, config.decimal)
+    weighting = infer_weighting(table, roles, flags, signals, config)
+    table = table.without(*map(roles.get, ("time", "event", "value")), clock, *flags)
     ids, baskets = encode_user_and_item(table, roles), read_baskets(table, roles)
     table = table.without(*roles.values())
     forms: dict[str, IdFormat] = {}
@@ -103,7 +117,14 @@ def _parse_log(
             forms[role], tables[role] = _entity_table(inputs[role], role, roles, ids[role], config)
         else:
             forms[role] = id_format([ids[role]], role, config)
+        if role == "item" and config.missing_ids:
+            table.notices += _missing_item_notices(ids[role], forms[role])
         ids[role] = clean_id_column(table, roles[role], ids[role], forms[role])
+    if not times and config.time is None:
+        table.notices.append(
+            f"{untimed}, so each user's rows are taken to be in the order of events. "
+            "If there is a column of times, set data.time."
+        )
     known = [ids["item"].values, *([tables["item"].all_ids] if "item" in tables else [])]
     if unmatched := [
         i for i in forms["item"].ignored if all(k.index(i).as_py() < 0 for k in known)
@@ -125,6 +146,50 @@ def _parse_log(
     return table, log, schema, tables
 
 
+def _is_one_moment(times: Times) -> bool:
+    """Whether a log that is too long for one order has a single time, such as its export's."""
+    known = times.values[times.values != NO_TIME]
+    return len(known) >= 100 and known.min() == known.max()
+
+
+def _missing_item_notices(ids: DictColumn, form: IdFormat) -> list[str]:
+    lost = [word for word in form.missing if ids.is_in((word, f"{word}.0")).any()]
+    notice = (
+        f"data.missing_ids holds for items too, so the events of the item {listing(lost)} are "
+        "left out. If that is a real item, list it in the item table."
+    )
+    return [notice] if lost else []
+
+
+def _completed(
+    schema: Schema,
+    events: Events,
+    items: EntityAttributes,
+    users: EntityAttributes,
+    config: DataConfig,
+) -> Schema:
+    """The schema with what only the cleaned tables show."""
+    ahead = events.time is not None and int(events.time.max()) > horizon()
+    own = items.attributes.table.drop_columns(list(items.attributes.from_log))
+    fields = {
+        "title": items.title,
+        "hidden": hidden_columns(own, config),
+        "item_features": items.features,
+        "user_features": users.features,
+        "time_format": schema.time_format.model_copy(update={"ahead": ahead}),
+    }
+    return schema.model_copy(update=fields)
+
+
+def _hidden_notices(items: EntityAttributes, schema: Schema) -> list[str]:
+    count = hidden_items(items.attributes.table, schema).sum()
+    notice = (
+        f"{count:,} items are hidden by {listing(schema.hidden)}. The models learn from their "
+        "events, but no list holds them. Set data.hidden=[] to offer them."
+    )
+    return [notice] if count else []
+
+
 def _entity_table(
     data: TableInput, role: str, roles: dict[str, str], ids: DictColumn, config: DataConfig
 ) -> tuple[IdFormat, EntityTable]:
@@ -136,6 +201,10 @@ def _entity_table(
     column = id_column(table, role, [roles[role]], ids.values)
     listed = encode_ids(table, column)
     form = id_format([ids, listed], role, config)
+    if role == "item" and config.missing_ids:
+        # The id of all guests may also be that of a real item.
+        missing = tuple(word for word in form.missing if not listed.is_in((word,)).any())
+        form = form.model_copy(update={"missing": missing})
     form = form.model_copy(update={"table_column": column, "table_header": tuple(table.columns)})
     listed = clean_id_column(table, column, listed, form)
     return form, make_entity_table(
@@ -183,15 +252,10 @@ def _check_feature_settings(config: Config, schema: Schema, *entities: EntityAtt
 
 
 def _notices(
-    table: RawTable, events: Events, schema: Schema, tables: EntityTables, config: DataConfig
+    table: RawTable, events: Events, schema: Schema, tables: EntityTables
 ) -> tuple[str, ...]:
     notices = list(table.notices)
     notices += [notice for each in tables.values() for notice in each.row_filter.table.notices]
-    if not schema.timed and config.time is None:
-        notices.append(
-            "No time column was found, so each user's rows are taken to be in the order of "
-            "events. If there is one, set data.time."
-        )
     if schema.time_format.counter:
         notices.append(
             f"The numbers in {quoted(schema.columns['time'])} are no dates. They give "
@@ -215,7 +279,9 @@ def _resolved(
             if feature in other.features or not names.find(feature.name, theirs):
                 types[feature.name] = feature.type
     data: dict[str, Any] = {role: schema.columns.get(role, "") for role in ROLES} | {
+        "event": None if schema.weighting.flags else schema.columns.get("event", ""),
         "title": schema.title or "",
+        "hidden": schema.hidden,
         "event_weights": schema.weighting.events,
         "value_kind": schema.weighting.value_kind,
         "rating_scale": schema.weighting.rating_scale,

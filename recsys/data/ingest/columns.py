@@ -8,7 +8,8 @@ import pyarrow.compute as pc
 from recsys.config.reading import DataConfig
 from recsys.data.ingest.formats.header import SHAPE
 from recsys.data.ingest.formats.table import RawTable
-from recsys.data.ingest.infer.roles import Roles, clock_column
+from recsys.data.ingest.infer.column_choice import clock_column
+from recsys.data.ingest.infer.roles import Roles
 from recsys.data.ingest.parse.ids import are_verbatim, clean_ids, id_notices, missing_markers
 from recsys.data.ingest.parse.lists import are_bracketed
 from recsys.data.ingest.parse.numbers import Numbers, parse_numbers
@@ -70,7 +71,7 @@ def read_times(
 ) -> Times | None:
     if "time" not in roles:
         return None
-    clock = clock_column(table, roles)
+    clock = clock_column(table, roles["time"], [*roles.values()])
     column = table.columns[roles["time"]]
     if clock:
         table.notices.append(f"The time of day is read from {quoted(clock)}.")

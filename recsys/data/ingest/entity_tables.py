@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from recsys.config.reading import DataConfig
 from recsys.data.ingest import rejections as why
 from recsys.data.ingest.columns import NumberReader
+from recsys.data.ingest.continuation import share_product_cells
 from recsys.data.ingest.formats.table import RawTable
 from recsys.data.ingest.infer import names
 from recsys.data.ingest.infer.feature_types import Column
@@ -68,6 +69,7 @@ def make_entity_table(
     table: RawTable, ids: DictColumn, name: str, role: str, config: DataConfig
 ) -> EntityTable:
     """`ids` is the column `name`, cleaned."""
+    table = share_product_cells(table, name) if role == "item" else table
     table, ids = table.without(name), ids.sorted()
     row_filter, all_ids = RowFilter(table), ids.values
     row_filter.drop(ids.codes < 0, why.NO_ITEM if role == "item" else why.NO_USER)

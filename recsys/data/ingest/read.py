@@ -1,6 +1,5 @@
 """Reading the user's tables: for training, and later ones in the way that training read its own."""
 
-import math
 from pathlib import Path
 
 import numpy as np
@@ -12,29 +11,37 @@ from recsys.config.reading import DataConfig
 from recsys.data.dataset import Dataset, Events
 from recsys.data.ingest.builder import build_dataset
 from recsys.data.ingest.columns import clean_id_column, encode_ids, read_times
+from recsys.data.ingest.continuation import share_order_cells
 from recsys.data.ingest.entity_tables import check_filled, id_column, make_entity_table
 from recsys.data.ingest.events import (
     ParsedLog,
+    drop_future,
     filter_events,
     read_baskets,
-    read_signals,
     sort_events,
 )
-from recsys.data.ingest.formats.arrow import cell_text
 from recsys.data.ingest.formats.files import TableInput, load
 from recsys.data.ingest.formats.header import Hints
 from recsys.data.ingest.formats.table import RawTable
-from recsys.data.ingest.infer import event_weights as weights
 from recsys.data.ingest.infer import names
 from recsys.data.ingest.infer.feature_types import convert, convert_unused, infer_use
-from recsys.data.ingest.infer.roles import adopt_header, later_roles, pair_columns
+from recsys.data.ingest.infer.roles import adopt_header, later_roles, merge_namesakes, pair_columns
 from recsys.data.ingest.parse.ids import clean_ids
 from recsys.data.ingest.parse.text import DictColumn, encode
 from recsys.data.ingest.rejections import IGNORED, NO_ITEM, NO_USER, RowFilter, write_rejected
+from recsys.data.ingest.signals import read_signals
 from recsys.messages import listing
 from recsys.schema import Schema
 
-__all__ = ["TableInput"]
+__all__ = [
+    "TableInput",
+    "normalize_ids",
+    "read_dataset",
+    "read_events",
+    "read_ids",
+    "read_items",
+    "read_pairs",
+]
 _LIST_COLUMNS = ("score", "rank", "personalized", "reason", "reason_item_id")
 """What the lists that we write hold besides their pairs."""
 
@@ -56,21 +63,23 @@ def read_dataset(
 
 
 def read_events(data: TableInput, schema: Schema) -> Events:
-    """Later events. There may be none, and they may lack the time, event or value column."""
+    """Later events. There may be none, and they need no columns but the user and the item."""
     table = load(data, "events", _hints(schema, ("user", "item")))
     if not table.rows_read:
         return _no_events(schema)
-    row_filter = RowFilter(table)
-    row_filter.check(schema.max_broken)
-    roles = later_roles(table, schema)
+    RowFilter(table).check(schema.max_broken)
+    shared = tuple(schema.columns[r] for r in ("user", "time", "status") if r in schema.columns)
+    table = share_order_cells(merge_namesakes(table), shared)
+    roles, flags = later_roles(table, schema)
     times = read_times(table, roles, schema.time_format, None)
-    signals = read_signals(table, roles, schema.decimal)
+    signals = read_signals(table, roles, flags, schema.decimal)
     users, items = (_ids(table, roles[role], schema, role) for role in ("user", "item"))
     log = ParsedLog(
         users, items, times.values if times else None, signals, read_baskets(table, roles)
     )
+    row_filter = RowFilter(table)
     weight = filter_events(log, schema, row_filter)
-    row_filter.check(schema.max_broken)
+    drop_future(log, schema, row_filter)
     return sort_events(log, weight, row_filter)[0]
 
 
@@ -134,30 +143,6 @@ def normalize_ids(ids: pa.Array, schema: Schema, role: str) -> pa.Array:
     """Ids from a caller as a file's would be read: trimmed text, null where there is none."""
     form = schema.id_format(role)
     return clean_ids(encode(ids), verbatim=form.verbatim, missing=form.missing).decode()
-
-
-def event_weight(schema: Schema, event: str | None, value: float | None) -> float:
-    """The weight that a file's row would get, or 0 if that row would be left out."""
-    return _weigh(schema, event, value) or 0.0
-
-
-def event_is_kept(schema: Schema, event: str | None, value: float | None) -> bool:
-    """False for what a file's reader leaves out, such as a cancellation."""
-    return _weigh(schema, event, value) is not None
-
-
-def _weigh(schema: Schema, event: str | None, value: float | None) -> float | None:
-    weighting = schema.weighting
-    key = weights.event_key(cell_text(event) or "") if "event" in schema.columns else ""
-    by_name = np.array([weights.name_weight(weighting, key)], np.float32)
-    if value is None or "value" not in schema.columns:
-        return float(by_name[0])
-    name = DictColumn(pa.array([key]), np.array([0 if key else -1], np.int32))
-    values = weights.given_values(weighting, np.array([value], float), name)
-    cancelled = weighting.value_kind == "quantity" and values[0] <= 0
-    if cancelled or math.isinf(value) or weights.off_scale(weighting, values)[0]:
-        return None
-    return float(weights.weigh(weighting, by_name, values)[0])
 
 
 def _ids(table: RawTable, name: str, schema: Schema, role: str) -> DictColumn:

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,9 @@ import pyarrow.compute as pc
 
 from recsys.data.dataset import Attributes, Events
 from recsys.data.ingest.entity_tables import EntityTable
+from recsys.data.ingest.infer.column_choice import GUEST_IDS
 from recsys.data.ingest.parse.text import flags
+from recsys.data.ingest.parse.times import iso_time
 from recsys.messages import listing, quoted
 from recsys.schema import Schema
 
@@ -68,8 +69,8 @@ def summarize(
         "users": len(events.user_ids),
         "items": len(events.item_ids),
         "rejected": events.rejected,
-        "first_time": None if times is None else _iso(times.min()),
-        "last_time": None if times is None else _iso(times.max()),
+        "first_time": None if times is None else iso_time(times.min()),
+        "last_time": None if times is None else iso_time(times.max()),
         "successes": int((events.weight > 0).sum()),
         "dislikes": int((events.weight < 0).sum()),
         "digest": digest(events),
@@ -93,15 +94,12 @@ def summarize(
     }
 
 
-def _iso(micros: np.int64) -> str:
-    moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=int(micros))
-    return moment.isoformat().replace("+00:00", "Z")
-
-
 def event_notices(events: Events) -> Iterator[str]:
     counts = np.bincount(events.user)
     busiest = int(counts.argmax())
-    if counts[busiest] > max(10_000, 0.1 * len(events)) and len(counts) >= 20:
+    is_huge = counts[busiest] > max(10_000, 0.1 * len(events)) and len(counts) >= 20
+    leads = len(counts) > 1 and counts[busiest] >= 1.5 * np.partition(counts, -2)[-2]
+    if is_huge or (leads and events.user_ids[busiest].as_py() in GUEST_IDS):
         yield (
             f"User {quoted(events.user_ids[busiest])} has {counts[busiest]:,} of the "
             f"{len(events):,} events. If it is a bot or stands for all guests, list it in "
@@ -109,6 +107,11 @@ def event_notices(events: Events) -> Iterator[str]:
         )
     if counts[busiest] == 1:
         yield "No user has more than one event, so lists can hardly be personal. Check data.user."
+    elif events.time is not None and not np.diff(events.time)[np.diff(events.user) == 0].any():
+        yield (
+            "All events of each user have the same time, so none can be held out to judge the "
+            'model. Set data.time to a finer column, or to "" to go by the order of rows.'
+        )
 
 
 def coverage_notices(role: str, active: pa.Array, listed: EntityTable) -> Iterator[str]:

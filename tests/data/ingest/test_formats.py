@@ -150,14 +150,14 @@ def test_damage_inside_one_row_costs_no_other_row(form, junk, tmp_path):
 def test_rejected_rows_have_their_true_lines(block, tmp_path, monkeypatch):
     monkeypatch.setattr(text, "BLOCK_SIZE", block)
     filler = "".join(f'u{n},i{n},5,"two\nlines"\n' for n in range(400))
-    rows = 'u1,i1,1\n\n,i1,1,x\nu2,i2,-1,"a\n\nb"\nu2,i3,x,\nu2,,1,\n'
+    rows = 'u1,i1,1\n\n,i1,1,x\nu2,i2,0,"a\n\nb"\nu2,i3,x,\nu2,,1,\n'
     path = save(tmp_path, "Title\r\n\r\nuser,item,quantity,note\n" + filler + rows)
 
     assert len(read_dataset(path, rejected=tmp_path / "out.csv").events) == 400
     assert left_out(tmp_path / "out.csv") == [
         (804, "wrong number of columns"),
         (806, "no user"),
-        (807, "negative quantity"),
+        (807, "zero quantity"),
         (810, "unreadable value"),
         (811, "no item"),
     ]

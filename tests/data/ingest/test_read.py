@@ -12,8 +12,6 @@ import pytest
 from recsys.config import Config
 from recsys.config.loading import dump_config, load_config
 from recsys.data.ingest.read import (
-    event_is_kept,
-    event_weight,
     read_dataset,
     read_events,
     read_ids,
@@ -115,14 +113,10 @@ def test_unclear_roles_are_asked_for(header, data, message, tmp_path):
         ({"event": ["watch", "rate", "rate"], "event_value": [80, 1, 4]}, [1, -1, 1]),
     ],
 )
-def test_weights_agree_in_files_and_alone(columns, weights):
+def test_names_and_values_give_weights(columns, weights):
     dataset = read_dataset(log(**columns))
-    names = columns.get("event", [None] * len(weights))
-    values = next((v for k, v in columns.items() if k != "event"), [None] * len(weights))
 
     assert dataset.events.weight.tolist() == pytest.approx(weights)
-    alone = [event_weight(dataset.schema, *pair) for pair in zip(names, values, strict=True)]
-    assert alone == dataset.events.weight.tolist()
 
 
 def test_settings_override_weights():
@@ -146,15 +140,15 @@ def test_a_frequent_zero_means_not_rated():
     assert "not rated" in events.notices[0]
 
 
-def test_returns_and_anonymous_rows_are_counted_but_not_broken():
+def test_empty_orders_and_anonymous_rows_are_counted_but_not_broken():
     dataset = read_dataset(log(user=["u"] * 6 + [""] * 6, quantity=[1, 1, 0, -1, -1, -1] * 2))
 
-    assert dataset.events.rejected == {"negative quantity": 3, "no user": 6, "zero quantity": 1}
-    assert [event_is_kept(dataset.schema, None, v) for v in (1, 0, -1)] == [True, False, False]
+    assert dataset.events.rejected == {"no user": 6, "zero quantity": 1}
+    assert dataset.events.weight.tolist() == [1, 1, -1, -1, -1]
 
 
 def test_repeats_are_duplicates_only_with_times():
-    table = log(item=["b", "a", "b", "b"], time=[1700000000] * 4, quantity=[1, 1, 1, 2])
+    table = log(item=["b", "a", "b", "b"], time=[1700000000] * 4, quantity=[1, 1, 2, -1])
 
     assert read_dataset(table).events.item.tolist() == [0, 1, 1]
     assert read_dataset(table.drop_columns("time")).events.item.tolist() == [1, 0, 1, 1]
@@ -284,7 +278,7 @@ def test_an_unclear_decimal_mark_is_asked_for(tmp_path):
         ("", [], []),
         ("Customer,Product ID\n", [], []),
         ("Customer,Product ID,Date,Action,Qty\n1,2,01/02/2024,view,0\n", [1706745600], [1]),
-        ("1,2,01/02/2024,buy,2\n1,3,01/02/2024,buy,-2\n", [1706745600], [4]),
+        ("1,2,01/02/2024,buy,2\n1,3,01/02/2024,buy,-2\n", [1706745600] * 2, [4, -1]),
         ('{"user_id": 1, "item_id": 2, "event": "buy", "ts": 1706745600}', [1706745600], [4]),
         ("item_id;user_id;rating\n2;1.0;-1\n", None, [1]),
     ],
@@ -294,7 +288,7 @@ def test_later_events(content, times, weights, shop, tmp_path):
 
     assert (events.time if times is None else (events.time // 10**6).tolist()) == times
     assert events.weight.tolist() == weights
-    assert events.user_ids.to_pylist() == ["1"] * len(weights)
+    assert events.user_ids.to_pylist() == ["1"] * bool(weights)
 
 
 def test_todays_catalogue_has_the_training_types_and_suits_sql(shop, tmp_path):

@@ -57,7 +57,6 @@ def test_changing_the_test_events_leaves_the_evaluated_model_unchanged(shop, tmp
     )
 
     items = pd.read_csv(shop / "items.csv")
-    items = items[items.item_id.isin(events.item_id[~late])]
     tested = []
 
     def score_window(snapshot, title, context):

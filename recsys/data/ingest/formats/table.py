@@ -113,7 +113,8 @@ def join_tables(name: str, tables: list[RawTable]) -> RawTable:
     """One table from many files, whose columns are matched by name."""
     tables = [table for table in tables if table.rows_read] or tables[:1]
     if len(tables) == 1:
-        return tables[0]
+        columns = tuple(tables[0].columns)  # Partitions may have added some.
+        return replace(tables[0], origins=[replace(o, columns=columns) for o in tables[0].origins])
     _lend_header(tables)
     joined = RawTable(name, headed=tables[0].headed, separator=tables[0].separator)
     names: list[str] = []

@@ -20,7 +20,8 @@ _STEADY = 0.9
 _STEADY_PRICE = 0.5
 _SAMPLE_EVENTS = 1_000_000
 _OF_THE_EVENT = names.word_set(
-    "order invoice session transaction basket receipt event timestamp time unnamed"
+    "order invoice session transaction basket receipt event timestamp time unnamed "
+    "total subtotal fulfillment"
 )
 _OF_THE_ITEM = names.word_set(
     "item product lineitem title price category brand genre genres vendor description"

@@ -19,7 +19,11 @@ from recsys.errors import InputError
 from recsys.messages import quoted
 from recsys.schema import Feature, FeatureType
 
+_DATE_WORDS = names.word_set(
+    "date datum day at on dt timestamp datetime since release released launch created published"
+)
 _CODE_WORDS = names.word_set(
+    "no nr key "
     "id code zip zipcode postcode category type group class brand department occupation gender "
     "sex cluster segment region genre"
 )
@@ -31,6 +35,7 @@ _LIST_WORDS = names.word_set(
     "tags genres genre categories keywords labels topics actors cast authors interests"
 )
 _TEXT_WORDS = names.word_set("title description summary overview abstract text plot bio body")
+_AMOUNT_WORDS = names.word_set("price cost count views sales stock hand revenue units quantity")
 _TRUTH = "(?i)^(true|false|yes|no)$"
 
 
@@ -101,7 +106,13 @@ def _why_unused(feature: Feature, values: pa.Array, cells: DictColumn) -> str | 
         return "constant"
     if share(matches(values, r"^\x1f?(https?://|www\.|/)\S+$")) > 0.8:
         return "addresses"
-    if feature.type != "number" and look_like_times(values[:20], numeric=False):
+    # A number is a date only under a date's name: a price may well be 44940.
+    dated = feature.type != "number" or bool(
+        _DATE_WORDS & {*words} and not {*words} & _AMOUNT_WORDS
+    )
+    if dated and look_like_times(
+        values[: 200 if feature.type == "number" else 20], numeric=feature.type == "number"
+    ):
         return "dates"
     if len(cells.values) >= 0.95 * filled and feature.type != "list":
         named = bool(set(words[-1:] + words[:1]) & _ID_WORDS) or feature.name == names.unnamed(1)

@@ -30,7 +30,10 @@ _NUMBERED = "no nr num number nummer code key ref uuid guid idx index hash"
 RATING_NAMES = (
     "rating ratings stars star starrating overall userrating bookrating reviewscore bewertung rate"
 )
-QUANTITY_NAMES = "quantity qty lineitemquantity itemquantity units menge anzahl cantidad quantite"
+QUANTITY_NAMES = (
+    "quantity qty lineitemquantity itemquantity units menge anzahl cantidad quantite productqty "
+    "productquantity itemqty qtyordered quantityordered orderquantity orderqty tiquantity"
+)
 COUNT_NAMES = (
     "count plays playcount listencount clicks views amount watchtime playtime duration hours"
 )
@@ -48,6 +51,8 @@ ROLE_NAMES = {
         f"{_PEOPLE} {_ids(_PEOPLE, _NUMBERED)} {_ids('account profile contact household')}",
         "email emailaddress customeremail useremail buyeremail username login distinctid",
         "anonymousid cookieid deviceid fullvisitorid customername account authorid",
+        "billingemail contactemail emailbilling domainuserid amplitudeid "
+        + " ".join(f"id{noun}" for noun in _PEOPLE.split()),
         "sessionid session usersession",
     ),
     "item": _tiers(
@@ -63,6 +68,7 @@ ROLE_NAMES = {
         "time date createdat eventdate datum fecha zeit tdat lastwatchdt "
         + _ids("invoice order purchase transaction review rating click", "date time timestamp"),
         "created day dt when epoch",
+        "derivedtstamp datecreated",
     ),
     "event": _tiers(
         "event eventtype eventname action actiontype interactiontype feedbacktype behavior "
@@ -87,7 +93,11 @@ ROLE_NAMES = {
     ),
 }
 _NOUNS = {"user": frozenset(_PEOPLE.split()), "item": frozenset(_THINGS.split())}
-_TIME_WORDS = frozenset(["timestamp", "datetime", "date", "time", "ts", "at", "datum"])
+_TIME_WORDS = frozenset(["timestamp", "datetime", "date", "time", "ts", "at", "datum", "tstamp"])
+_LATER_WORDS = word_set(
+    "etl load loaded upload uploaded ingested ingestion processing updated modified"
+)
+"""The time at which a system handled an event is the last resort."""
 
 
 @lru_cache(maxsize=8192)
@@ -118,12 +128,29 @@ def rank(name: str, role: str) -> int | None:
         for index, tier in enumerate(tiers):
             if form in tier:
                 return 2 * index + penalty
-    if role in _NOUNS and _NOUNS[role] & set(parts[-3:-1]) and parts[-1] in ("id", "uuid", "sku"):
+    if role in _NOUNS and _is_id_of(parts, role):
         about_other = {"category", "type", "group", "brand", "session", "order", "list", "line"}
-        return None if about_other & set(parts) else 2 * len(tiers)
+        return None if about_other & set(parts) and parts[-1] != "sku" else 2 * len(tiers)
     if role == "time" and _TIME_WORDS & set(parts):
-        return None if dates_something_else(name) else 2 * len(tiers)
+        return (
+            None if dates_something_else(name) else 2 * len(tiers) + bool(_LATER_WORDS & set(parts))
+        )
     return None
+
+
+def _is_id_of(parts: tuple[str, ...], role: str) -> bool:
+    """Such as `main_product_id`, `network_userid`, `id_product` and `ti_sku`."""
+    if len(parts) < 2:
+        return False
+    nouns, last = _NOUNS[role], parts[-1]
+    named = bool(nouns & set(parts[-3:-1])) and last in ("id", "uuid", "sku")
+    joined = last.endswith("id") and last[:-2] in nouns
+    return (
+        named
+        or joined
+        or (parts == ("id", last) and last in nouns)
+        or (role, last) == ("item", "sku")
+    )
 
 
 def dates_something_else(name: str) -> bool:
@@ -135,7 +162,7 @@ def dates_something_else(name: str) -> bool:
 
 def is_loose(name: str, role: str) -> bool:
     """Whether a name fits only by one of its words."""
-    return rank(name, role) == 2 * len(ROLE_NAMES[role])
+    return (rank(name, role) or 0) >= 2 * len(ROLE_NAMES[role])
 
 
 def names_an_id(name: str) -> bool:

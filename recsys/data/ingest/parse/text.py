@@ -100,6 +100,10 @@ def matches(text: Any, pattern: str) -> NDArray[np.bool_]:
     return flags(pc.match_substring_regex(text, pattern))
 
 
+def is_filled(column: Any) -> NDArray[np.bool_]:
+    return flags(trimmed(as_text(column)).is_valid())
+
+
 def share(mask: NDArray[np.bool_]) -> float:
     return float(mask.mean()) if len(mask) else 0.0
 

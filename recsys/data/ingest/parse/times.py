@@ -1,6 +1,7 @@
 """A column of times in any spelling, as microseconds since 1970 in UTC."""
 
 from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,11 @@ def parse_times(
     values = np.concatenate([written[:0], *(next(pieces) if d is None else d for d in direct)])
     values[(values < _YEAR_1900) | (values > _YEAR_2200)] = NO_TIME
     return Times(values, TimeFormat(date_order=order, counter=counter))
+
+
+def iso_time(micros: int) -> str:
+    moment = datetime(1970, 1, 1) + timedelta(microseconds=int(micros))
+    return f"{moment.isoformat()}Z"
 
 
 def look_like_times(cells: pa.Array, *, numeric: bool = True) -> bool:
