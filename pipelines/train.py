@@ -11,6 +11,7 @@ from recsys.config import dump_config
 from recsys.config.root import flat_settings
 from recsys.data.ingest.read import read_dataset
 from recsys.data.periods import SplitDataset, prepare
+from recsys.devices import GPU_REMEDY, describe_device, gpus_in_use, unusable_gpu
 from recsys.errors import RecsysError
 from recsys.evaluation import results
 from recsys.pipelines.progress import Progress
@@ -72,6 +73,11 @@ def _lead(job: Job, progress: Progress, folder: RunFolder) -> dict[str, Any]:
     from recsys.pipelines.training.stages import run_stages
 
     read["seconds"]["start"] = round(time.perf_counter() - began, 2)
+    read["device"] = describe_device(gpus_in_use())
+    progress.notice(f"Training on the {read['device']}.")
+    if warning := unusable_gpu():
+        read["notices"].append(f"{warning} {GPU_REMEDY}")
+        progress.notice(read["notices"][-1])
     metrics = results.checked(run_stages(data, context, read))
 
     from recsys.pipelines.reporting.report import write_report

@@ -11,6 +11,7 @@ from importlib import metadata
 from typing import Literal
 
 from packaging.requirements import Requirement
+from packaging.version import Version
 
 from recsys.pipelines.diagnostics import probes
 from recsys.pipelines.diagnostics.probes import PROBES, REINSTALL
@@ -18,15 +19,21 @@ from recsys.pipelines.progress import Progress
 from recsys.resources import cores
 
 DISTRIBUTION = "recsys-tfrs"
-EXTRAS = {"serve": "recsys serve", "beam": "recsys recommend --runner"}
+EXTRAS = {
+    "serve": "recsys serve",
+    "beam": "recsys recommend --runner",
+    "cloud": "s3://",
+    "postgres": "postgresql://",
+}
+OLDEST_GLIBC = Version("2.27")
 
 
 @dataclass(frozen=True)
 class Finding:
-    """`absent` is for an extra that is not installed, which is no fault."""
+    """`absent` is for an extra that is not installed. Neither it nor a warning is a fault."""
 
     name: str
-    status: Literal["ok", "absent", "fault"]
+    status: Literal["ok", "absent", "warning", "fault"]
     detail: str
     remedy: str | None = None
 
@@ -46,9 +53,21 @@ def run_checks(progress: Progress, *, verbose: bool = False) -> list[Finding]:
 def _platform() -> Finding:
     system = f"{platform.system()} {platform.machine()}"
     detail = f"Python {platform.python_version()} on {system}, {cores()} cores"
-    if platform.system() == "Linux":
+    library, version = platform.libc_ver()
+    if platform.system() != "Linux":
+        remedy = "ScaNN has wheels only for Linux. Use a Linux machine, a container or WSL 2."
+    elif platform.machine() not in ("x86_64", "aarch64"):
+        remedy = "TensorFlow and ScaNN have wheels only for x86-64 and ARM64. Use such a machine."
+    elif library != "glibc" or Version(version) < OLDEST_GLIBC:
+        remedy = (
+            f"TensorFlow and ScaNN have no wheels for Alpine, or for glibc below {OLDEST_GLIBC}. "
+            "Use a recent Debian or Ubuntu."
+        )
+    elif platform.machine() == "aarch64":
+        remedy = "sparse-dot-topn has no wheel for Linux on ARM: installing needs a C++ compiler."
+        return Finding("Platform", "warning", detail, remedy)
+    else:
         return Finding("Platform", "ok", detail)
-    remedy = "ScaNN exists only for Linux. Use a Linux machine, a container or WSL 2."
     return Finding("Platform", "fault", detail, remedy)
 
 
@@ -98,9 +117,9 @@ def _probe(names: list[str], verbose: bool) -> Iterator[Finding]:
     logs = None if verbose else subprocess.DEVNULL
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=logs) as child:
         for line in child.stdout or ():
-            worked, detail = json.loads(line)
+            outcome, detail = json.loads(line)
             name = names.pop(0)
-            yield Finding(name, "ok", detail) if worked else _fault(name, detail)
+            yield Finding(name, outcome, detail, None if outcome == "ok" else PROBES[name][1])
     if names:
         status = child.returncode
         cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from importlib import metadata
 from typing import Any
 
+from recsys.devices import GPU_REMEDY, describe_device, gpus_in_use, unusable_gpu
+
 REINSTALL = (
     "Install into a new virtual environment: in the project's folder, run "
     "`uv sync --reinstall` or `pip install -c constraints.txt .`"
@@ -30,8 +32,17 @@ def _tensorflow() -> str:
     import tensorflow as tf
 
     _expect(float(tf.matmul([[2.0]], [[3.0]])[0, 0]) == 6, "a product came out wrong")
-    gpus = len(tf.config.list_physical_devices("GPU"))
-    return f"TensorFlow {tf.__version__} computes; GPUs found: {gpus}"
+    return f"TensorFlow {tf.__version__} computes"
+
+
+class Degraded(Exception):
+    """The part works, but not as well as it could."""
+
+
+def _device() -> str:
+    if warning := unusable_gpu():
+        raise Degraded(warning)
+    return f"training uses the {describe_device(gpus_in_use())}"
 
 
 def _recommenders() -> str:
@@ -97,6 +108,7 @@ def _charts() -> str:
 PROBES: dict[str, tuple[Callable[[], str], str]] = {
     "Reading": (_reading, f"Check that TMPDIR can be written. {REINSTALL}"),
     "TensorFlow": (_tensorflow, f"On x86-64 the processor needs AVX. {REINSTALL}"),
+    "Device": (_device, GPU_REMEDY),
     "Recommenders": (_recommenders, f"It needs the tf-keras that matches TensorFlow. {REINSTALL}"),
     "ScaNN": (
         _scann,
@@ -128,9 +140,11 @@ def main(names: list[str]) -> None:
     os.environ["TF_USE_LEGACY_KERAS"] = "1"
     for name in names:
         try:
-            result = True, PROBES[name][0]()
+            result = "ok", PROBES[name][0]()
+        except Degraded as warning:
+            result = "warning", str(warning)
         except Exception as error:
-            result = False, f"{type(error).__name__}: {' '.join(str(error).split())[:400]}"
+            result = "fault", f"{type(error).__name__}: {' '.join(str(error).split())[:400]}"
         print(json.dumps(result), file=results, flush=True)
 
 

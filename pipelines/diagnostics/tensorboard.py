@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import tempfile
+import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stderr, suppress
@@ -13,10 +14,13 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from recsys.config import load_config
 from recsys.config.root import flat_settings
-from recsys.errors import InputError
+from recsys.errors import InputError, RecsysError
+from recsys.storage import Location, copy_file, mirror, parse_location
 
 HOST = "127.0.0.1"
 PROJECTOR_TIMEOUT = 5.0
+REFRESH_EVERY = 10.0
+"""Seconds between looks at the logs in an object store."""
 POLICY = "Content-Security-Policy"
 HPARAMS_FIGURES = {
     "final/ndcg@10": "NDCG",
@@ -28,10 +32,13 @@ OWN_ORIGIN = "default-src 'self' 'unsafe-inline' 'unsafe-eval' blob: data:"
 
 
 @contextmanager
-def serving_board(runs: Sequence[Path], port: int | None, *, verbose: bool) -> Iterator[str]:
+def serving_board(
+    runs: Sequence[str | Location], port: int | None, *, verbose: bool
+) -> Iterator[str]:
     """Serve the runs' logs on a thread that ends with the process, and give the address."""
-    logs = named_logs(runs)
+    named = named_logs(runs)
     with tempfile.TemporaryDirectory(prefix="recsys-board-") as folder, ExitStack() as stack:
+        logs = {name: _local(each, stack) for name, each in named.items()}
         _gather(logs, Path(folder))
         _choose_hparams(list(logs.values()), Path(folder))
         if not verbose:
@@ -42,22 +49,51 @@ def serving_board(runs: Sequence[Path], port: int | None, *, verbose: bool) -> I
         yield url
 
 
-def named_logs(runs: Sequence[Path]) -> dict[str, Path]:
+def named_logs(runs: Sequence[str | Location]) -> dict[str, Location]:
     """Each run's logs, under as much of its path as tells it from the others."""
-    folders = list(dict.fromkeys(Path(os.path.abspath(run.expanduser())) for run in runs))
+    folders = list(dict.fromkeys(map(_absolute, runs)))
     for folder in folders:
         if not (folder / "logs").is_dir():
             raise InputError(
                 f"{folder} has no logs. Give the folder of `recsys train --out`, "
                 "once its first epoch has begun."
             )
-    for depth in range(1, max(len(folder.parts) for folder in folders)):
-        names = ["-".join(folder.parts[1:][-depth:]) for folder in folders]
+    paths = [Path(str(folder)).parts for folder in folders]
+    for depth in range(1, max(map(len, paths))):
+        names = ["-".join(parts[1:][-depth:]) for parts in paths]
         if len(set(names)) == len(names):
             break
     else:
         names = [f"{place}-{folder.name}" for place, folder in enumerate(folders, 1)]
     return {name: folder / "logs" for name, folder in zip(names, folders, strict=True)}
+
+
+def _absolute(run: str | Location) -> Location:
+    place = parse_location(run)
+    return Path(os.path.abspath(place)) if isinstance(place, Path) else place
+
+
+def _local(logs: Location, stack: ExitStack) -> Path:
+    """The logs themselves, or a copy that follows them as training goes on."""
+    if isinstance(logs, Path):
+        return logs
+    copy = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="recsys-")), "logs")
+    with suppress(FileNotFoundError):
+        copy_file(logs.parent / "config.toml", copy.parent / "config.toml")
+    copied: dict[str, object] = {}
+    stop = threading.Event()
+
+    def follow() -> None:
+        while not stop.wait(REFRESH_EVERY):
+            with suppress(RecsysError, OSError):
+                mirror(logs, copy, copied)
+
+    mirror(logs, copy, copied)
+    thread = threading.Thread(target=follow, name="recsys-logs", daemon=True)
+    thread.start()
+    stack.callback(thread.join)
+    stack.callback(stop.set)
+    return copy
 
 
 def _gather(logs: dict[str, Path], folder: Path) -> None:

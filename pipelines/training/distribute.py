@@ -31,6 +31,11 @@ def is_chief(job: Job) -> bool:
 def strategy_of(job: Job) -> Any:
     from recsys.models.framework import tf
 
+    if isinstance(job.strategy, tf.distribute.TPUStrategy | tf.distribute.experimental.TPUStrategy):
+        raise InputError(
+            "A TPUStrategy cannot train these models: it sums only dense gradients, and the "
+            "embedding tables are updated row by row. Train on GPUs or CPUs."
+        )
     if job.strategy is not None:
         return job.strategy
     wanted = job.config.train.strategy

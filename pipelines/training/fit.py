@@ -3,11 +3,12 @@
 import re
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -22,6 +23,8 @@ from recsys.pipelines.training.checkpoints import Checkpoints
 from recsys.pipelines.training.job import Job
 
 STEPS_PER_EXECUTION = 32
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -171,7 +174,7 @@ class _Checkpointer(tf_keras.callbacks.Callback):
         self._save()
 
     def _validate(self, stopping: EarlyStopping) -> dict[str, float]:
-        score, figures = stopping.validate()
+        score, figures = _outside_strategy(stopping.validate)
         self.history.scores.append(_from_chief(self.model, self._context, score))
         return figures
 
@@ -210,6 +213,14 @@ def _loggers(fit: Fit, context: Context) -> list[SafeTensorBoard]:
         profile_batch=(first, first + 7) if fit.profile else 0,
     )
     return [board] if context.is_chief else []
+
+
+def _outside_strategy(work: Callable[[], T]) -> T:
+    """Callbacks run in the strategy's scope, which mirrors new variables. A new thread has none."""
+    if not tf.distribute.has_strategy():
+        return work()
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(work).result()
 
 
 def _from_chief(model: MeanLossModel, context: Context, value: float) -> float:

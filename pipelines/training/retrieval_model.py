@@ -57,7 +57,7 @@ class RetrievalModel:
             weighted_events=bool(np.ptp(log.weight) > 0),
             dropout=settings.dropout,
             seed=config.seed,
-            static=config.train.xla or isinstance(strategy, tf.distribute.TPUStrategy),
+            static=config.train.xla,
         )
         profile = DataProfile(data.split.window, data.repeats)
         self.architecture = Architecture(
@@ -101,9 +101,12 @@ class RetrievalModel:
         model.fix_shapes(self.first_batch)
         optimizer = SparseOptimizer(config.retrieval.learning_rate, model.tables, model.static)
         optimizer.build(model.trainable_variables)
+        uses_xla, is_distributed = config.train.xla and not debug, tf.distribute.has_strategy()
+        if uses_xla and is_distributed:
+            model.compile_gradients()
         model.compile(
             optimizer,
             run_eagerly=debug,
-            jit_compile=config.train.xla and not debug,
+            jit_compile=uses_xla and not is_distributed,
             steps_per_execution=1 if debug else STEPS_PER_EXECUTION,
         )

@@ -171,6 +171,8 @@ class ReadFacts(TypedDict):
     split: dict[str, Any]
     repeats: bool
     notices: list[str]
+    device: NotRequired[str]
+    """What trains, such as `GPU (1 x Tesla T4)`."""
     seconds: dict[str, float]
     """By stage."""
 

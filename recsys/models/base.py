@@ -17,12 +17,20 @@ class MeanLossModel(tfrs.Model):
         self.mean_loss = tf_keras.metrics.Mean("loss")
         self.mean_norm = tf_keras.metrics.Mean("gradient_norm")
         self.distribute_reduction_method = "first"
+        self._compiled_gradients: Any = None
 
-    def train_step(self, inputs: Any) -> dict[str, tf.Tensor]:
+    def compile_gradients(self) -> None:
+        """In place of `jit_compile`: XLA cannot compile the exchange between replicas."""
+        self._compiled_gradients = tf.function(self._gradients, jit_compile=True)
+
+    def _gradients(self, inputs: Any) -> tuple[tf.Tensor, list[Any]]:
         with tf.GradientTape() as tape:
             loss = tf.add_n([self.compute_loss(inputs, training=True), *self.losses])
             share = loss / tf.distribute.get_strategy().num_replicas_in_sync
-        gradients = tape.gradient(share, self.trainable_variables)
+        return loss, tape.gradient(share, self.trainable_variables)
+
+    def train_step(self, inputs: Any) -> dict[str, tf.Tensor]:
+        loss, gradients = (self._compiled_gradients or self._gradients)(inputs)
         self.mean_norm.update_state(tf.linalg.global_norm(gradients))
         self.mean_loss.update_state(loss)
         self.optimizer.apply_gradients(zip(gradients, self.trainable_variables, strict=True))

@@ -138,9 +138,7 @@ def _explained(
     if isinstance(error, psycopg.errors.UndefinedTable):
         return InputError(f"{start} Check the name: letter case counts, and a schema comes first.")
     if isinstance(error, psycopg.OperationalError):
-        whole = " The table holds either all of its old rows or all of the new." * (
-            action != "read"
-        )
+        whole = "" if action == "read" else " The table holds all its old rows, or all the new."
         return RecsysError(f"{start}{whole} Run the command again.")
     kept = "" if action == "read" else " Its rows are as they were."
     return InputError(f"{start}{kept} Check the table's definition and this user's rights.")

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from importlib import import_module
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
@@ -55,11 +56,13 @@ class BeamRunner:
         self.plan = plan
         is_local = name.rpartition(".")[2].lower().removesuffix("runner") in _LOCAL_NAMES
         self.name = ON_THIS_MACHINE if is_local else name
+        if "dataflow" in name.lower():
+            _check_dataflow()
         try:
             self._runner = ProcessRunner() if is_local and workers else create_runner(self.name)
         except (ValueError, ImportError, AttributeError, TypeError) as error:
             raise InputError(f"--runner cannot be {name!r}. {error}") from None
-        self.flags = [*_parallelism(self.name, workers), *flags]
+        self.flags = [*_parallelism(self.name, workers), *_defaults(self.name, flags), *flags]
 
     def fill(self, parts: PartFolder, numbers: list[int], advance: Advance) -> None:
         make = MakePart(self._portable_spec(), replace(parts, folder=parts.folder.absolute()))
@@ -83,6 +86,22 @@ class BeamRunner:
         }
         run = self.plan.inputs.origin.absolute()
         return with_files(replace(spec, paths=replace(spec.paths, run=run)), files)
+
+
+def _defaults(runner: str, flags: Sequence[str]) -> list[str]:
+    """Dask would give the first 128 parts to a single worker."""
+    is_set = any(flag.startswith(("--dask_npartitions", "--dask_partition_size")) for flag in flags)
+    return ["--dask_partition_size=1"] if "dask" in runner.lower() and not is_set else []
+
+
+def _check_dataflow() -> None:
+    """Beam would name an extra of its own, and only at the launch."""
+    try:
+        import_module("apache_beam.runners.dataflow.internal.apiclient")
+    except ImportError:
+        raise InputError(
+            "Dataflow needs the `dataflow` extra. In a clone, run: pip install '.[dataflow]'"
+        ) from None
 
 
 def _parallelism(runner: str, workers: int | None) -> list[str]:

@@ -11,7 +11,7 @@ from recsys.pipelines.cli.commands.options import Json, Verbose
 from recsys.pipelines.reporting.terminal import TerminalProgress, console, print_layout, printable
 from recsys.pipelines.reporting.wording import counted
 
-STYLES = {"ok": "green", "absent": "yellow", "fault": "bold red"}
+STYLES = {"ok": "green", "absent": "yellow", "warning": "yellow", "fault": "bold red"}
 
 
 def doctor(as_json: Json = False, verbose: Verbose = False) -> None:

@@ -1,8 +1,10 @@
 import json
+import platform
 from importlib import metadata
 
 import pytest
 
+from recsys.devices import unusable_gpu
 from recsys.pipelines.cli import app as cli
 from recsys.pipelines.diagnostics import doctor
 from recsys.pipelines.diagnostics.probes import PROBES
@@ -20,6 +22,37 @@ def test_this_installation_is_sound(capsys):
 
     assert {"ScaNN", "SavedModel", "TensorBoard"} <= set(found)
     assert {check["status"] for check in found.values()} == {"ok"}
+
+
+def test_a_gpu_that_tensorflow_cannot_use_is_a_warning(tmp_path, monkeypatch, capsys):
+    import tensorflow as tf
+
+    if tf.config.list_physical_devices("GPU"):
+        pytest.skip("TensorFlow can use this machine's GPU")
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho Tesla T4\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(doctor, "PROBES", {"Device": PROBES["Device"]})
+
+    found = checks(capsys, 0)["Device"]
+
+    assert found["status"] == "warning" and "Tesla T4" in found["detail"]
+    assert "[gpu]" in found["remedy"]
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
+    assert unusable_gpu() is None
+
+
+@pytest.mark.parametrize(
+    ("machine", "libc", "status", "said"),
+    [("aarch64", ("glibc", "2.36"), 0, "sparse-dot-topn"), ("x86_64", ("", ""), 1, "Alpine")],
+)
+def test_a_platform_without_a_wheel_is_named(machine, libc, status, said, monkeypatch, capsys):
+    monkeypatch.setattr(platform, "machine", lambda: machine)
+    monkeypatch.setattr(platform, "libc_ver", lambda: libc)
+    monkeypatch.setattr(doctor, "PROBES", {})
+
+    assert said in checks(capsys, status)["Platform"]["remedy"]
 
 
 def test_a_crash_and_a_broken_import_each_get_a_remedy(tmp_path, monkeypatch, capsys):

@@ -6,7 +6,7 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import recsys
@@ -51,6 +51,24 @@ def mirrored(out):
     strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
     config = recsys.Config(**SETTINGS)
     recsys.train(logs.films(), out=out, config=config, strategy=strategy, quiet=True)
+
+
+def first_losses(out):
+    """The loss of the first epoch on two devices, without XLA and with it."""
+    from recsys.models.framework import tf, tf_keras
+
+    [cpu] = tf.config.list_physical_devices("CPU")
+    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+
+    def stop(epoch, figures):
+        print(figures["loss"])
+        raise KeyboardInterrupt
+
+    for xla in (False, True):
+        config = recsys.Config(train={"strategy": "mirrored", "xla": xla})
+        options = {"callbacks": [tf_keras.callbacks.LambdaCallback(on_epoch_end=stop)]}
+        with suppress(KeyboardInterrupt):
+            recsys.train(logs.films(), out=f"{out}/{xla}", config=config, quiet=True, **options)
 
 
 def worker(out, *moment):

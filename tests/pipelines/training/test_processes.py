@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 
 import recsys
+from recsys.pipelines.training.distribute import strategy_of
+from recsys.pipelines.training.job import Job
 from recsys.pipelines.training.run_folder import claim
 from tests import logs
 from tests.namespaces import isolated
@@ -123,6 +125,24 @@ def test_two_devices_train_as_well_as_one(films_run, tmp_path):
 
     assert done.returncode == 0, done.stderr
     check_like_one_process(tmp_path / "run", films_run)
+
+
+def test_two_devices_take_the_same_steps_under_xla(tmp_path):
+    done = run([*PROGRAM, "first_losses", tmp_path])
+
+    assert done.returncode == 0, done.stderr
+    plain, compiled = map(float, done.stdout.split())
+    assert compiled == pytest.approx(plain, rel=0.03)
+
+
+def test_a_tpu_is_refused_with_the_cause():
+    from recsys.models.framework import tf
+
+    # A real one needs the hardware.
+    job = Job(logs.films(), strategy=object.__new__(tf.distribute.TPUStrategy))
+
+    with pytest.raises(recsys.InputError, match="only dense gradients"):
+        strategy_of(job)
 
 
 def test_two_workers_go_on_after_one_is_killed_and_train_as_well_as_one(films_run, tmp_path):
