@@ -13,6 +13,8 @@ import ir_measures
 import numpy as np
 import pandas as pd
 
+RETAIL_CUT = "2011-11-26"
+
 
 @dataclass(frozen=True)
 class Task:
@@ -77,9 +79,31 @@ def online_retail(work: Path) -> Task:
     lines = lines[lines.CustomerID.notna() & (lines.Quantity.astype(int) > 0)]
     users = lines.CustomerID.str.removesuffix(".0")
     pairs = pd.DataFrame({"user_id": users, "item_id": lines.StockCode})
-    before = lines.InvoiceDate < "2011-11-26"
+    before = lines.InvoiceDate < RETAIL_CUT
     train = _saved(lines[before], work / "events.csv")
     return Task([train], ["--seen", "keep"], _of_known_users(pairs, before))
+
+
+def retail_baskets() -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Online Retail before and after the cut, with scrambled ids and only four columns."""
+    lines = pd.read_csv(data_folder() / "online-retail/online_retail.csv.gz", dtype=str)
+    lines = lines[lines.CustomerID.notna() & (lines.Quantity.astype(int) > 0)]
+    rng = np.random.default_rng(0)
+
+    def scrambled(ids: pd.Series, prefix: str) -> pd.Series:
+        names = sorted(set(ids))
+        return prefix + ids.map(dict(zip(names, rng.permutation(len(names)), strict=True))).astype(
+            str
+        )
+
+    columns = {
+        "user_id": scrambled(lines.CustomerID, "u"),
+        "item_id": scrambled(lines.StockCode, "i"),
+        "time": pd.to_datetime(lines.InvoiceDate),
+        "InvoiceNo": lines.InvoiceNo,
+    }
+    events = pd.DataFrame(columns)
+    return events[events.time < RETAIL_CUT], events[events.time >= RETAIL_CUT]
 
 
 def movietweetings(work: Path) -> Task:

@@ -53,11 +53,12 @@ def evaluate(
         from recsys.evaluation.comparison import compare
         from recsys.evaluation.scoring import score
         from recsys.serving.bundle.load import open_bundle
+        from recsys.serving.engine.pipeline import RecommendationPipeline
         from recsys.serving.engine.rules import Rules
         from recsys.serving.engine.service import Service, catalogue_of
 
         bundle = open_bundle(folder, manifest)
-        service = Service(bundle, catalogue_of(bundle), Rules())
+        service = Service(bundle, RecommendationPipeline(catalogue_of(bundle), Rules()))
     holdout, user_ids, item_ids = _holdout(service, read, is_later)
     with progress.stage("Scoring", len(holdout)) as task:
         scored = score(service.pipeline, holdout, task.advance)

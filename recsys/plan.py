@@ -9,6 +9,16 @@ from typing import Literal, Self
 from recsys.schema import Record
 
 SourceKind = Literal["nearest", "global", "history"]
+Reason = Literal["bought_before", "chosen_with", "similar_to", "trending", "popular", "reserved"]
+
+Placement = Literal["recommend", "discover", "together", "cart"]
+"""A row of a site that a ranker fills. `discover` is `recommend` without the user's own items."""
+SIGNATURES: dict[Placement, str] = {
+    "recommend": "rank",
+    "discover": "rank",
+    "together": "rank_cart",
+    "cart": "rank_cart",
+}
 
 
 class PlannedSource(Record):
@@ -19,6 +29,11 @@ class PlannedSource(Record):
     """`nearest` searches the index, `global` reads `item_tables`, and `history` runs in `rank`."""
     budget: int
     """The most candidates that it gives a request."""
+    reason: Reason = "popular"
+    signal: str = ""
+    """The feature that it orders by. A global source may have none but its own scores."""
+    linked_events: int = 0
+    """From how many of the latest events it follows the item-to-item matrix of its name."""
 
 
 class RankingPlan(Record):
@@ -40,3 +55,11 @@ class RankingPlan(Record):
             for source in self.sources
         )
         return self.model_copy(update={"sources": sources})
+
+
+class AudienceModel(Record):
+    """The logit that a user chooses an item, as a weight for each feature and a `bias`."""
+
+    new: dict[str, float]
+    """For a user who has never chosen the item."""
+    own: dict[str, float]

@@ -2,28 +2,40 @@
 
 import warnings
 from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recsys.data.ingest.read import TableInput, normalize_ids, read_events, read_items
+from recsys.data.ingest.read import TableInput, normalize_ids, read_events, read_items, read_pairs
 from recsys.errors import InputError
+from recsys.messages import listing
+from recsys.resources import cores
 from recsys.serving.bundle.load import Bundle
-from recsys.serving.engine.rules import Rules, Seen, Stage, check_count
-from recsys.serving.engine.service import Service, catalogue_of, fresh_of
+from recsys.serving.engine.results import Recommendations
+from recsys.serving.engine.rules import ListOptions, Rules, Seen, Stage, parse_reserve
+from recsys.serving.engine.service import Related, Service, catalogue_of, fresh_of
+from recsys.serving.engine.service_cache import ServiceCache
+from recsys.serving.engine.user_items import ItemsByUser, PairTables
 
 Ids = str | int | Iterable[str | int]
-CACHED_RULES = 16
+Pairs = TableInput | Mapping[str | int, Ids]
+"""A table with a user and an item column, or each user's items."""
+ENCODED_AT_ONCE = 4096
 
 
 class Recommender:
-    """Makes lists from a run, a bundle or a store. Get one from `recsys.load`."""
+    """Makes lists from a run, a bundle or a store. Get one from `recsys.load`.
+
+    Each method takes the options of the command of its name. `columns` stands for `--with`, and
+    `params` gives the values of `$name` in SQL.
+    """
 
     def __init__(self, bundle: Bundle) -> None:
-        self._bundle = bundle
-        self._catalogue = catalogue_of(bundle)
-        self._services: dict[str, Service] = {}
+        self._bundle, self._schema = bundle, bundle.manifest.data
+        self._services = ServiceCache(bundle, catalogue_of(bundle))
 
     @property
     def version(self) -> str:
@@ -33,7 +45,7 @@ class Recommender:
     def recommend(
         self,
         users: Ids | None = None,
-        k: int = 10,
+        k: int | None = None,
         *,
         events: TableInput | None = None,
         items: TableInput | None = None,
@@ -43,16 +55,38 @@ class Recommender:
         exclude: Ids = (),
         stage: Stage = "final",
         exact: bool = False,
+        cart: Pairs | None = None,
+        candidates: Pairs | None = None,
+        exclude_pairs: Pairs | None = None,
+        max_repeats: int | None = None,
+        boost: str | None = None,
+        reserve: Mapping[str, int] | str | None = None,
+        params: Mapping[str, Any] | None = None,
+        columns: str | Iterable[str] = (),
+        explain: bool = False,
+        offset: int = 0,
     ) -> pa.Table:
-        """Return `user_id, item_id, score, rank, personalized` for these users, or for all.
+        """Return `user_id, item_id, score, rank, personalized`.
 
-        The options are those of `recsys recommend`. `exclude` names items that no list may hold.
+        Without `users`, for those who have a `cart` or `candidates`, or else for all. Without `k`,
+        a list has 10 items, or all of the user's `candidates`. `reserve` gives each condition's
+        number of places.
         """
-        check_count("k", k)
-        service = self._service(Rules(seen, where, max_per or {}, stage, exact), items, events)
-        parts = service.user_ids() if users is None else [self._ids("users", users)]
-        excluded = self._ids("exclude", exclude).to_pylist()
-        return pa.concat_tables(service.recommend(ids, k, excluded) for ids in parts)
+        places = dict([parse_reserve(reserve)]) if isinstance(reserve, str) else reserve
+        controls = max_repeats, boost, places or {}, params or {}
+        service = self._service(
+            Rules(seen, where, max_per or {}, stage, exact, *controls), items, events
+        )
+        options = ListOptions(k, self._excluded(service, exclude), _names(columns), explain, offset)
+        given = {"cart": cart, "candidates": candidates, "exclude_pairs": exclude_pairs}
+        pairs = PairTables(*(self._pairs(name, table) for name, table in given.items()))
+        named = pairs.user_ids if users is None else self._ids("users", users, "user")
+
+        def lists(ids: pa.Array) -> pa.Table:
+            found = service.recommend(service.requests(ids), options, pairs.take(ids))
+            return _warned(found).for_users(ids)
+
+        return pa.concat_tables(map(lists, service.user_ids() if named is None else [named]))
 
     def similar(
         self,
@@ -64,10 +98,105 @@ class Recommender:
         max_per: Mapping[str, int] | None = None,
         exclude: Ids = (),
         exact: bool = False,
+        params: Mapping[str, Any] | None = None,
+        columns: str | Iterable[str] = (),
     ) -> pa.Table:
-        """Return `item_id, similar_item_id, score, rank` for these items, or for all."""
-        check_count("k", k)
-        service = self._service(Rules(where=where, max_per=max_per or {}, exact=exact), items, None)
+        """Return `item_id, similar_item_id, score, rank`: the nearest items to these, or to all."""
+        rules = Rules(where=where, max_per=max_per or {}, exact=exact, params=params or {})
+        return self._related("similar", self._service(rules, items), item_ids, k, exclude, columns)
+
+    def together(
+        self,
+        item_ids: Ids | None = None,
+        k: int = 10,
+        *,
+        items: TableInput | None = None,
+        where: str | None = None,
+        max_per: Mapping[str, int] | None = None,
+        exclude: Ids = (),
+        exact: bool = False,
+        params: Mapping[str, Any] | None = None,
+        columns: str | Iterable[str] = (),
+    ) -> pa.Table:
+        """As `similar`, but what is bought with each item."""
+        rules = Rules(where=where, max_per=max_per or {}, exact=exact, params=params or {})
+        return self._related("together", self._service(rules, items), item_ids, k, exclude, columns)
+
+    def trending(
+        self,
+        k: int = 10,
+        *,
+        items: TableInput | None = None,
+        where: str | None = None,
+        max_per: Mapping[str, int] | None = None,
+        exclude: Ids = (),
+        params: Mapping[str, Any] | None = None,
+        columns: str | Iterable[str] = (),
+    ) -> pa.Table:
+        """Return `item_id, score, rank`: what is chosen now."""
+        service = self._service(
+            Rules(where=where, max_per=max_per or {}, params=params or {}), items
+        )
+        options = ListOptions(k, self._excluded(service, exclude), _names(columns))
+        return service.trending(options).lines
+
+    def audience(
+        self,
+        item_ids: Ids,
+        k: int = 10,
+        *,
+        events: TableInput | None = None,
+        items: TableInput | None = None,
+        seen: Seen = "auto",
+        where: str | None = None,
+        exclude: Ids = (),
+        columns: str | Iterable[str] = (),
+    ) -> pa.Table:
+        """Return `item_id, user_id, score, rank`: who is most likely to choose each item."""
+        service = self._service(Rules(seen, where), items, events)
+        options = ListOptions(k, self._excluded(service, exclude), _names(columns))
+        with ThreadPoolExecutor(cores()) as pool:
+            return service.audience(self._known_items(service, item_ids), options, pool)
+
+    def item_vectors(
+        self, item_ids: Ids | None = None, *, items: TableInput | None = None
+    ) -> pa.Table:
+        """Return `item_id, vector`. Vectors have length 1, so a product of two is their cosine."""
+        service = self._service(Rules(), items)
+        ids, catalogue = self._known_items(service, item_ids), service.catalogue
+        return _vector_table("item_id", ids, catalogue.vectors(catalogue.rows_of(ids.to_pylist())))
+
+    def user_vectors(
+        self, users: Ids | None = None, *, events: TableInput | None = None
+    ) -> pa.Table:
+        """Return `user_id, vector`, whose product with an item's is the retrieval score.
+
+        The vector of a user about whom nothing is known is null.
+        """
+        service, tables = self._service(Rules(), None, events), []
+        model, new_items = service.catalogue.model, service.catalogue.new_items
+        for group in service.user_ids() if users is None else [self._ids("users", users, "user")]:
+            for start in range(0, max(len(group), 1), ENCODED_AT_ONCE):
+                ids = group[start : start + ENCODED_AT_ONCE]
+                requests = service.requests(ids)
+                vectors = model.encode_query(requests, new_items)
+                tables.append(_vector_table("user_id", ids, vectors, ~requests.personalized))
+        return pa.concat_tables(tables)
+
+    def _related(
+        self,
+        kind: Related,
+        service: Service,
+        item_ids: Ids | None,
+        k: int,
+        exclude: Ids,
+        columns: Any,
+    ) -> pa.Table:
+        options = ListOptions(k, self._excluded(service, exclude), _names(columns))
+        ids = self._known_items(service, item_ids)
+        return service.related(kind, ids, options).for_items(ids)
+
+    def _known_items(self, service: Service, item_ids: Ids | None) -> pa.Array:
         ids = service.item_ids() if item_ids is None else self._ids("item_ids", item_ids)
         unknown = ids.filter(service.catalogue.rows_of(ids.to_pylist()) < 0)
         if len(unknown):
@@ -75,32 +204,50 @@ class Recommender:
                 f"The model does not know the item {unknown[0].as_py()!r}. "
                 "Check the id, or pass a catalogue that lists it as `items`."
             )
-        return service.similar(ids, k, self._ids("exclude", exclude).to_pylist())
+        return ids
 
-    def _ids(self, name: str, given: Any) -> pa.Array:
+    def _excluded(self, service: Service, exclude: Ids) -> tuple[str, ...]:
+        ids = self._ids("exclude", exclude)
+        if unknown := ids.filter(service.catalogue.rows_of(ids.to_pylist()) < 0).to_pylist():
+            _warn([f"`exclude` names unknown items: {listing(unknown)}."])
+        return tuple(ids.to_pylist())
+
+    def _ids(self, name: str, given: Any, role: str = "item") -> pa.Array:
         """Distinct ids in the order given, read as a file's would be."""
-        texts, role = _texts(name, given), "user" if name == "users" else "item"
+        texts = _texts(name, given)
         if not len(texts):
             return texts
-        return pc.unique(pc.coalesce(normalize_ids(texts, self._bundle.manifest.data, role), texts))
+        return pc.unique(pc.coalesce(normalize_ids(texts, self._schema, role), texts))
+
+    def _pairs(self, name: str, given: Any) -> ItemsByUser | None:
+        if given is None:
+            return None
+        if isinstance(given, Mapping):
+            lists = [_texts(name, each) for each in given.values()]
+            users = _texts(name, list(given)).take(
+                np.repeat(np.arange(len(lists)), np.array([*map(len, lists)], int))
+            )
+            given = pa.table({"user_id": users, "item_id": pa.chunked_array(lists, pa.string())})
+        elif isinstance(given, list | tuple | set):
+            raise InputError(
+                f"`{name}` must say whose items these are. Write it as {{user: items}}."
+            )
+        notices: list[str] = []
+        pairs = ItemsByUser.of_pairs(*read_pairs(given, self._schema, notices))
+        _warn(notices)
+        return pairs
 
     def _service(
-        self, rules: Rules, items: TableInput | None, events: TableInput | None
+        self, rules: Rules, items: TableInput | None, events: TableInput | None = None
     ) -> Service:
-        schema = self._bundle.manifest.data
         if items is None and events is None:
-            if len(self._services) > CACHED_RULES:
-                self._services = {}
-            service = self._services.get(repr(rules)) or Service(
-                self._bundle, self._catalogue, rules
-            )
-            return self._services.setdefault(repr(rules), service)
-        catalogue, fresh = self._catalogue, None
+            return self._services.get(rules)
+        catalogue, fresh = self._services.catalogue, None
         notices: list[str] = []
         if items is not None:
-            catalogue = catalogue_of(self._bundle, read_items(items, schema, notices))
+            catalogue = catalogue_of(self._bundle, read_items(items, self._schema, notices))
         if events is not None:
-            read = read_events(events, schema)
+            read = read_events(events, self._schema)
             fresh = fresh_of(catalogue, read)
             ignored = read.rejected | {"unknown item": fresh.unknown}
             counts = ", ".join(f"{count:,} ({why})" for why, count in ignored.items() if count)
@@ -108,21 +255,57 @@ class Recommender:
                 *read.notices,
                 *([f"Fresh events were ignored: {counts}."] if counts else []),
             ]
-        for notice in notices:
-            warnings.warn(notice, stacklevel=3)
-        return Service(self._bundle, catalogue, rules, fresh)
+        _warn(notices)
+        return ServiceCache(self._bundle, catalogue, fresh).get(rules)
+
+
+def _warn(notices: Iterable[str]) -> None:
+    for notice in notices:
+        warnings.warn(notice, stacklevel=4)
+
+
+def _warned(found: Recommendations) -> Recommendations:
+    _warn(f"Ignored: {count:,} ({reason})." for reason, count in found.ignored.items())
+    return found
+
+
+def _names(columns: Any) -> tuple[str, ...]:
+    names = (
+        list(columns)
+        if isinstance(columns, Iterable) and not isinstance(columns, str)
+        else [columns]
+    )
+    if not all(isinstance(name, str) for name in names):
+        raise InputError(f"`columns` cannot be {columns!r}. Give the names of item columns.")
+    return tuple(names)
 
 
 def _texts(name: str, given: Any) -> pa.Array:
     """Ids as text. The number 17850.0 is the id `17850`."""
+    if isinstance(given, Mapping | bytes) or len(getattr(given, "shape", ())) > 1:
+        raise InputError(
+            f"`{name}` cannot be a {type(given).__name__}. Give a list of ids, or one column."
+        )
     if isinstance(given, pa.Array | pa.ChunkedArray):
         given = given.to_pylist()
     elif isinstance(given, str) or not isinstance(given, Iterable):
         given = [given]
     texts = []
     for value in given:
-        if value is None or value != value:
+        if isinstance(value, bool | bytes) or (
+            isinstance(value, Iterable) and not isinstance(value, str)
+        ):
+            raise InputError(
+                f"`{name}` holds a {type(value).__name__}. Give ids as text or numbers."
+            )
+        if value is None or type(value).__name__ == "NAType" or value != value:
             raise InputError(f"`{name}` holds a missing id. Leave it out.")
-        is_whole = isinstance(value, float) and value.is_integer()
+        is_whole = isinstance(value, float | np.floating) and float(value).is_integer()
         texts.append(str(int(value) if is_whole else value))
     return pa.array(texts, pa.string())
+
+
+def _vector_table(key: str, ids: pa.Array, vectors: np.ndarray, missing: Any = None) -> pa.Table:
+    mask = None if missing is None else pa.array(missing)
+    lists = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1], mask=mask)
+    return pa.table({key: ids, "vector": lists})

@@ -3,6 +3,7 @@
 import importlib
 import json
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -20,6 +21,7 @@ from recsys.models.ranking import features
 from recsys.serving.bundle.manifest import read_manifest
 from recsys.serving.bundle.model import import_scann
 from tests import logs
+from tests.serving.jobs import succeeds
 
 ROOT = Path(__file__).parents[1]
 
@@ -92,9 +94,28 @@ def test_a_source_and_a_feature_are_added_as_the_manual_says(tmp_path, monkeypat
 def test_the_table_of_features_names_every_one(shop_run):
     page = (ROOT / "docs/add-a-feature.md").read_text()
     listed = re.findall(r"`(\w+)`", "".join(re.findall(r"^\| `.*?\|", page, re.MULTILINE)))
-    plan = read_manifest(shop_run / "bundle").behaviour.plans["rank"]
+    plan = read_manifest(shop_run / "bundle").behaviour.plans
 
-    assert {re.sub(r"\d+", "N", name) for name in plan.features} == set(listed)
+    names = [name for each in plan.values() for name in each.features]
+    assert {re.sub(r"\d+", "N", name) for name in names} == set(listed)
+
+
+def test_the_recipes_run_as_written(shop_run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "runs").mkdir()
+    (tmp_path / "runs/shop").symlink_to(shop_run.resolve())
+    page, names = (ROOT / "docs/recipes.md").read_text(), {}
+
+    for language, code in re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL):
+        if language == "python":
+            exec(code, names)
+        for line in code.replace("\\\n", "").splitlines() if language == "sh" else ():
+            succeeds(*shlex.split(line)[1:])
+
+    tables = [table for table in names.values() if hasattr(table, "num_rows")]
+    assert len(tables) >= 7 and all(table.num_rows for table in tables)
+    mails = [pd.read_parquet(f"week{n}.parquet")[["user_id", "item_id"]] for n in (1, 2)]
+    assert len(mails[1]) == len(mails[0]) > 0 and mails[0].merge(mails[1]).empty
 
 
 def test_the_saved_model_works_without_this_package(films_run, tmp_path):

@@ -58,7 +58,7 @@ def _body(users: list[str]) -> bytes:
     return json.dumps({"users": [{"user_id": user} for user in users]}).encode()
 
 
-def _ask(connection: HTTPConnection, body: bytes) -> bytes:
+def ask(connection: HTTPConnection, body: bytes) -> bytes:
     connection.request("POST", "/v1/recommend", body, {"Content-Type": "application/json"})
     response = connection.getresponse()
     answer = response.read()
@@ -76,7 +76,7 @@ def in_bulk(server: Server, users: list[str]) -> tuple[Timing, Recommendations]:
     def client(first: int) -> list[bytes]:
         with server.connect() as connection:
             return [
-                _ask(connection, body)
+                ask(connection, body)
                 for body in bodies[first::CORES]
                 if time.perf_counter() - began["wall"] < MOST_SECONDS
             ]
@@ -94,7 +94,7 @@ def one_by_one(server: Server, users: list[str]) -> Result:
         for body in (_body([user]) for user in users):
             if (start := time.perf_counter()) > deadline:
                 break
-            _ask(connection, body)
+            ask(connection, body)
             seconds.append(time.perf_counter() - start)
     middle, tail = 1000 * np.percentile(seconds, [50, 99])
     return {"requests": len(seconds), "median_ms": middle, "p99_ms": tail}

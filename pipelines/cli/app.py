@@ -41,7 +41,16 @@ app = typer.Typer(
 )
 _PANELS: dict[str, list[Callable[..., None]]] = {
     "Train": [demo.demo, training.inspect, training.train, evaluation.evaluate, evaluation.compare],
-    "Serve": [lists.recommend, lists.similar, store.publish, store.rollback, serve.serve],
+    "Serve": [
+        lists.recommend,
+        lists.similar,
+        lists.together,
+        lists.trending,
+        lists.audience,
+        store.publish,
+        store.rollback,
+        serve.serve,
+    ],
     "Look inside": [board.board, doctor.doctor],
 }
 for _panel, _commands in _PANELS.items():

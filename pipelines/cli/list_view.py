@@ -1,45 +1,79 @@
 """Lists as a terminal shows them, with the items' titles."""
 
 from itertools import groupby
-from operator import itemgetter
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from rich import box
-from rich.table import Column, Table
+from rich.table import Table
 
 from recsys.pipelines.reporting.terminal import console, print_layout
 from recsys.pipelines.reporting.wording import printable
 from recsys.serving.bundle.manifest import ITEMS
 from recsys.serving.engine.inputs import Inputs
 
+_HEADINGS = {"similar": "Similar to", "together": "Bought with", "audience": "Audience of"}
+_SHOWN_ANYWAY = (
+    "user_id",
+    "item_id",
+    "similar_item_id",
+    "score",
+    "rank",
+    "personalized",
+    "reason_item_id",
+)
 
-def show_lists(lists: pa.Table, inputs: Inputs) -> None:
-    owner, item = lists.column_names[:2]
-    shown = pc.unique(pa.chunked_array(lists[item].chunks + lists[owner].chunks, pa.string()))
-    titles, out = _titles(inputs, shown), console()
-    for _, group in groupby(lists.to_pylist(), itemgetter(owner)):
+
+def show_lists(lists: pa.Table, inputs: Inputs, command: str) -> None:
+    ids = [lists[name] for name in lists.column_names if name.endswith("item_id")]
+    titles = _titles(
+        inputs, pc.unique(pa.chunked_array([c for i in ids for c in i.chunks], pa.string()))
+    )
+    owner, listed = (None, "item_id") if command == "trending" else lists.column_names[:2]
+    has_titles, out = bool(titles) and listed != "user_id", console()
+    more = [name for name in lists.column_names if name not in _SHOWN_ANYWAY]
+    for _, group in groupby(lists.to_pylist(), lambda row: row.get(owner)):
         rows = list(group)
-        title = [Column("Title", overflow="fold")] if titles else []
-        columns = [Column("Rank", justify="right"), Column("Item", overflow="fold"), *title]
-        table = Table(
-            *columns, Column("Score", justify="right"), box=box.SIMPLE_HEAD, show_edge=False
-        )
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False)
+        table.add_column("Rank", justify="right")
+        for header in ["User" if listed == "user_id" else "Item", *["Title"] * has_titles]:
+            table.add_column(header, overflow="fold")
+        table.add_column("Score", justify="right")
+        for name in more:
+            table.add_column("Reason" if name == "reason" else printable(name), overflow="fold")
         for row in rows:
-            names = [row[item], titles.get(row[item], "")] if titles else [row[item]]
-            table.add_row(str(row["rank"]), *map(printable, names), f"{row['score']:.3f}")
+            names = [row[listed], *[titles.get(row[listed], "")] * has_titles]
+            score = "" if row["score"] is None else f"{row['score']:.3f}"
+            cells = [row["rank"], *names, score, *(_cell(row, name, titles) for name in more)]
+            table.add_row(*map(printable, cells))
         out.print()
-        out.print(printable(_heading(rows[0], titles)), style="bold")
+        out.print(printable(_heading(command, rows[0], titles)), style="bold")
         print_layout(out, table)
 
 
-def _heading(row: dict[str, Any], titles: dict[str, str]) -> str:
-    if "user_id" in row:
+def _cell(row: dict[str, Any], column: str, titles: dict[str, str]) -> str:
+    value = row[column]
+    if column == "reason" and value:
+        cause = row["reason_item_id"] if row["reason_item_id"] != row["item_id"] else None
+        return f"{value.replace('_', ' ')} {titles.get(cause, cause) if cause else ''}".strip()
+    return (
+        ", ".join(map(str, value))
+        if isinstance(value, list)
+        else ""
+        if value is None
+        else str(value)
+    )
+
+
+def _heading(command: str, row: dict[str, Any], titles: dict[str, str]) -> str:
+    if command == "recommend":
         return f"User {row['user_id']}" + ("" if row["personalized"] else " (not personalised)")
+    if command == "trending":
+        return "Trending"
     title = titles.get(row["item_id"])
-    return f"Similar to {row['item_id']}" + (f" ({title})" if title else "")
+    return f"{_HEADINGS[command]} {row['item_id']}" + (f" ({title})" if title else "")
 
 
 def _titles(inputs: Inputs, ids: pa.Array) -> dict[str, str]:

@@ -97,7 +97,7 @@ def _show(
     runner = _runner(plan, options)
     with progress.stage("Making lists", plan.lists) as task:
         table, stats = output.collect(runner, task.advance, shared)
-    show_lists(table, plan.inputs)
+    show_lists(table, plan.inputs, spec.command)
     if plan.lists < everybody:
         progress.notice(
             f"These are {plan.lists} of {counted(everybody, spec.role)}. "

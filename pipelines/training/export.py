@@ -19,11 +19,12 @@ from recsys.pipelines.training.snapshot import Snapshot
 from recsys.serving.bundle import manifest
 from recsys.serving.bundle.load import open_bundle
 from recsys.serving.bundle.users import write_users
-from recsys.serving.engine.rules import Rules
+from recsys.serving.engine.pipeline import RecommendationPipeline
+from recsys.serving.engine.rules import USUAL_K, ListOptions, Rules
 from recsys.serving.engine.service import Service, catalogue_of
 
 CHECKED_USERS = 200
-IN_MANIFEST = ("data", "window", "users", "systems", "comparison", "verdict", "served")
+IN_MANIFEST = ("data", "split", "window", "users", "systems", "comparison", "verdict", "served")
 
 
 def export(snapshot: Snapshot, metrics: Mapping[str, Any], target: Path) -> Service:
@@ -53,7 +54,7 @@ def export(snapshot: Snapshot, metrics: Mapping[str, Any], target: Path) -> Serv
     )
     manifest.write_manifest(draft, described)
     bundle = open_bundle(draft, manifest.read_manifest(draft, verify=False))
-    service = Service(bundle, catalogue_of(bundle), Rules())
+    service = Service(bundle, RecommendationPipeline(catalogue_of(bundle), Rules()))
     _compare(snapshot, service)
     _sync(draft)
     shutil.rmtree(target, ignore_errors=True)
@@ -66,11 +67,14 @@ def _compare(snapshot: Snapshot, reloaded: Service) -> None:
     users = np.sort(data.active(data.last, CHECKED_USERS))
     ids: pa.Array = data.users.column(0).take(users).combine_chunks()
     reloaded.bundle.users.cache_bytes = 0
-    expected = trained.lists(data.requests(users, data.last), 10)
-    found = reloaded.pipeline.lists(reloaded.requests(ids), 10)
-    if np.isnan(expected.scores).any():
+    expected = trained.lists(data.requests(users, data.last), ListOptions())
+    found = reloaded.pipeline.lists(reloaded.requests(ids), ListOptions())
+    if np.isnan(expected["score"]).any():
         raise RecsysError("The trained model gives NaN scores. Train with --debug to see where.")
-    alike = np.isclose(found.scores, expected.scores, rtol=1e-4, atol=1e-4).all(1)
+    scores = np.zeros((2, len(users), USUAL_K), np.float32)
+    for table, entries in zip(scores, (found, expected), strict=True):
+        table[entries["request"], entries["rank"] - 1] = entries["score"]
+    alike = np.isclose(scores[0], scores[1], rtol=1e-4, atol=1e-4).all(1)
     if not alike.all():
         raise RecsysError(
             f"The exported model differs from the trained one for {(~alike).sum()} of "

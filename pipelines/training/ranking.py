@@ -39,6 +39,7 @@ TRIMMING_USERS, TRIMMING_LOSS = 5000, 0.005
 TITLES = {
     "ranker": "Training the ranker",
     "ranker_roll_forward": "Retraining the ranker on all validation windows",
+    "cart_ranker": "Training the ranker of carts",
     "ranker_update": "Updating the ranker",
 }
 
@@ -54,12 +55,16 @@ class SelectedRanker:
     validation: Holdout
     """The users who chose it."""
 
+    def added_to(self, snapshot: Snapshot) -> Snapshot:
+        served = snapshot.served | {"recommend": self.served["name"]}
+        return replace(snapshot.with_ranker("rank", self.ranker), served=served)
+
 
 class RankerTrainer:
     """Runs on the chief alone: a window's users are a bounded sample. Each fit starts afresh."""
 
-    def __init__(self, plan: RankingPlan, context: Context) -> None:
-        self._plan, self._context = plan, context
+    def __init__(self, plan: RankingPlan, context: Context, name: str = "ranker") -> None:
+        self._plan, self._context, self._name = plan, context, name
         self._settings, self._seed = context.job.config.ranker, context.job.config.seed
         self._ranker = ranker = Ranker(plan.features, self._seed)
         self._rate = LearningRateDecay(self._settings.learning_rate, HALVED_AFTER)
@@ -77,19 +82,19 @@ class RankerTrainer:
         validation = ValidationSet(held, users.truth, self._plan)
         history, scores = FitHistory(done=True), None
         if min(len(training), len(held)) >= FEWEST_EXAMPLES:
-            history = self._fit("ranker", training, self._settings.epochs, self._stop(validation))
+            history = self._fit(self._name, training, self._settings.epochs, self._stop(validation))
             scores = self._scores(held)
         blend, served = select(validation, scores)
         return SelectedRanker(self._trained(blend, self._plan), blend, served, history, users)
 
     def retrain(
         self, name: str, selected: SelectedRanker, examples: RankingExamples
-    ) -> TrainedRanker:
+    ) -> SelectedRanker:
         """Start again on more users. The rate falls to zero, so it takes a few more epochs."""
         if not selected.history.curve:
-            return selected.ranker
+            return selected
         self._fit(name, examples, math.ceil(1.5 * selected.history.best), None)
-        return self._trained(selected.blend, selected.ranker.plan)
+        return replace(selected, ranker=self._trained(selected.blend, selected.ranker.plan))
 
     def _trained(self, blend: list[float], plan: RankingPlan) -> TrainedRanker:
         parameters = [variable.numpy() for variable in self._ranker.parameters]

@@ -13,6 +13,7 @@ from recsys.models.retrieval.examples import Examples
 from recsys.pipelines.training.fit import Context, EarlyStopping, Fit, FitHistory, run_fit
 from recsys.pipelines.training.retrieval_model import RetrievalModel
 from recsys.pipelines.training.snapshot import Snapshot
+from recsys.serving.engine.rules import ListOptions
 
 VALIDATED_DEPTH = 50
 """Early stopping follows NDCG this deep: it is steadier than at 10, and candidates go deep."""
@@ -42,9 +43,11 @@ def train_retrieval(
     affordable = max(1000, MOST_SCORES // data.known[TRAIN])
     users = users.take(np.arange(min(len(users), MOST_USERS, affordable)))
     if untrained and len(users):
-        pipeline = untrained.pipeline()
-        lists = score(pipeline, users).lists
-        baselines = {n: _means(accuracy(lists[n], users.truth)) for n in pipeline.plan.baselines}
+        lists = score(untrained.pipeline(), users).lists
+        baselines = {
+            n: _means(accuracy(lists[n], users.truth))
+            for n in untrained.module.stages["rank"].plan.baselines
+        }
 
     def validate() -> tuple[float, dict[str, float]]:
         if untrained is None:
@@ -103,7 +106,11 @@ def _batches(model: RetrievalModel, examples: Examples) -> Callable[[int], Any]:
 def _validate(snapshot: Snapshot, users: Holdout) -> tuple[float, dict[str, float]]:
     """Quality, and the signs of a sick recommender."""
     pipeline = snapshot.pipeline("retrieval")
-    lists, catalogue = pipeline.lists(users.requests, VALIDATED_DEPTH).rows, pipeline.catalogue
+    found, catalogue = (
+        pipeline.lists(users.requests, ListOptions(VALIDATED_DEPTH)),
+        pipeline.catalogue,
+    )
+    lists = found.padded_rows(len(users), VALIDATED_DEPTH)
     shown, popularity = lists[:, :K], catalogue.item_scores("popular")
     head = popularity >= np.quantile(popularity, 1 - HEAD_SHARE, method="higher")
     centre = catalogue.model.tables["vectors"].mean(0)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from recsys.data.arrays import FloatArray
+from recsys.data.baskets import least_basket_weight
 from recsys.data.periods import NARROW, SplitDataset
 from recsys.data.split import TRAIN
 from recsys.models.export.signatures import Architecture
@@ -59,7 +60,9 @@ class RetrievalModel:
             seed=config.seed,
             static=config.train.xla,
         )
-        profile = DataProfile(data.split.window, data.repeats)
+        profile = DataProfile(
+            data.split.window, data.repeats, least_basket_weight(log, schema.timed)
+        )
         self.architecture = Architecture(
             replace(towers, static=False), items, users, profile, job.history_encoder
         )

@@ -10,13 +10,14 @@ from recsys.models.export.signatures import Architecture, ServingModule, Weights
 from recsys.models.tables import KnownEvents, Table, as_tensor
 from recsys.pipelines.training.memory import release_memory
 from recsys.pipelines.training.retrieval_model import Towers
-from recsys.plan import RankingPlan
+from recsys.plan import AudienceModel, RankingPlan
 from recsys.serving.bundle.index import Index, build_index
 from recsys.serving.bundle.manifest import IndexInfo, ServingConfig
 from recsys.serving.bundle.model import Model
+from recsys.serving.engine.audience import UNFITTED
 from recsys.serving.engine.catalogue import Catalogue
 from recsys.serving.engine.pipeline import RecommendationPipeline
-from recsys.serving.engine.rules import Rules, Stage
+from recsys.serving.engine.rules import Rules, Seen, Stage
 
 INDEX_QUERIES = 2000
 LONGEST_HISTORY = 2000
@@ -40,6 +41,8 @@ class Snapshot:
     weights: Weights
     rankers: dict[str, TrainedRanker] = field(default_factory=dict)
     """By signature. Any other stage has an untrained ranker."""
+    served: dict[str, str] = field(default_factory=dict)
+    audience: AudienceModel = UNFITTED
     index: Index | None = None
     index_info: IndexInfo | None = None
 
@@ -71,15 +74,21 @@ class Snapshot:
             end=self.data.end(self.period) if self.data.schema.timed else None,
             history=LONGEST_HISTORY,
             plans=plans | {name: ranker.plan for name, ranker in self.rankers.items()},
+            served=self.served,
+            window=self.data.split.window,
+            temperature=self.data.config.retrieval.temperature,
+            audience=self.audience,
         )
         signatures, variables = self.module.bind(self.all_weights)
         search = {"search": self.index.search} if self.index else {}
         items = self.data.items.slice(0, self.data.known[self.period])
         return Catalogue.of(Model(signatures | search, config, variables), items)
 
-    def pipeline(self, stage: Stage = "final") -> RecommendationPipeline:
+    def pipeline(self, stage: Stage = "final", seen: Seen = "auto") -> RecommendationPipeline:
         """The path that a bundle of this model would serve by; exact if there is no index."""
-        return RecommendationPipeline(self.catalogue, Rules(stage=stage, exact=self.index is None))
+        return RecommendationPipeline(
+            self.catalogue, Rules(seen, stage=stage, exact=self.index is None)
+        )
 
 
 class SnapshotBuilder:

@@ -15,9 +15,10 @@ from recsys.data.periods import SplitDataset
 from recsys.data.split import TRAIN
 from recsys.evaluation.comparison import compare
 from recsys.evaluation.ground_truth import Holdout
-from recsys.evaluation.results import Evaluation, ReadFacts, RunMetrics
+from recsys.evaluation.results import Evaluation, PlacementResult, ReadFacts, RunMetrics
 from recsys.evaluation.scoring import ScoredHoldout, score
 from recsys.models.ranking.examples import RankingExamples
+from recsys.pipelines.training import placements
 from recsys.pipelines.training.distribute import strategy_of
 from recsys.pipelines.training.export import export
 from recsys.pipelines.training.fit import Context, FitHistory
@@ -86,16 +87,25 @@ def run_stages(data: SplitDataset, context: Context, read: ReadFacts) -> RunMetr
             return update_retrieval(model, period, fits, context)
 
     examples: list[RankingExamples] = []
+    for_placements: list[placements.PlacementWindow] = []
+    by_row: dict[str, PlacementResult] = {}
     for period in data.split.validation:
         with timed("candidates"):
             window = _score_window(snapshot(), f"Gathering candidates in window {period}", context)
         examples.append(window.scored.examples)
+        with timed("placements"):
+            for_placements.append(placements.gather(window.snapshot))
         if period == data.split.validation[-1]:
             with timed("ranker"):
                 trainer = RankerTrainer(window.snapshot.module.stages["rank"].plan, context)
                 selected = trim_candidates(
                     window.snapshot, trainer.select(examples, window.holdout)
                 )
+            with timed("placements"):
+                rows = placements.select(
+                    selected.added_to(window.snapshot), selected, for_placements, context
+                )
+                for_placements.clear()
         if period == data.last:
             with timed("evaluate"):
                 evaluation = _evaluate_without_test(window.snapshot, selected)
@@ -103,30 +113,32 @@ def run_stages(data: SplitDataset, context: Context, read: ReadFacts) -> RunMetr
         fits.append(roll_forward(period))
 
     if data.last not in data.split.validation:
-        ranker = selected.ranker
         if len(examples) > 1:
             with timed("ranker_update"):
                 examples = [RankingExamples.joined(examples)]
-                ranker = trainer.retrain("ranker_roll_forward", selected, examples[0])
+                selected = trainer.retrain("ranker_roll_forward", selected, examples[0])
         with timed("evaluate"):
-            tested = snapshot().with_ranker("rank", ranker)
+            tested = rows.added_to(selected.added_to(snapshot()))
             window = _score_window(tested, "Scoring the test window", context)
             evaluation = _evaluate(window, selected)
+        with timed("placements"), progress.stage("Scoring the other rows of a site"):
+            by_row = placements.evaluate(tested, rows, window.holdout)
         examples.append(window.scored.examples)
         del tested, window
         fits.append(roll_forward(data.last))
 
     with timed("ranker_update"):
         examples = [RankingExamples.joined(examples)]
-        ranker = trainer.retrain("ranker_update", selected, examples.pop())
+        selected = trainer.retrain("ranker_update", selected, examples.pop())
     with timed("export"), progress.stage("Exporting") as task:
         task.describe("building the index")
-        final = snapshot().with_ranker("rank", ranker)
+        final = rows.added_to(selected.added_to(snapshot()))
         task.describe("writing and checking the bundle")
         service = export(final, {**read, **evaluation}, context.logs.parent / "bundle")
         metrics: RunMetrics = {
             **read,
             **evaluation,
+            "placements": by_row,
             "curves": {
                 "retrieval": _retrieval_curve(fits),
                 "baselines": baselines,
@@ -156,7 +168,7 @@ def _evaluate(window: _Window, selected: SelectedRanker) -> Evaluation:
 
 
 def _evaluate_without_test(snapshot: Snapshot, selected: SelectedRanker) -> Evaluation:
-    snapshot, users = snapshot.with_ranker("rank", selected.ranker), selected.validation
+    snapshot, users = selected.added_to(snapshot), selected.validation
     result = _evaluate(_Window(snapshot, users, score(snapshot.pipeline(), users)), selected)
     result["window"] = "validation"
     if result["verdict"] == "better":

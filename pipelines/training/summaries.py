@@ -13,6 +13,7 @@ from recsys.data.periods import SplitDataset
 from recsys.evaluation.metrics import NDCG, RECALL, K
 from recsys.evaluation.results import NamedItem, RunMetrics, Sample
 from recsys.pipelines.training.board import Board
+from recsys.serving.engine.rules import ListOptions
 from recsys.serving.engine.service import Service
 
 SAMPLE_USERS, SHOWN_EVENTS = 5, 8
@@ -25,13 +26,13 @@ def sample_lists(data: SplitDataset, service: Service) -> list[Sample]:
     users = users[np.argsort(data.log.lengths[users] < 3, kind="stable")][:SAMPLE_USERS]
     ids = data.users.column(0).take(users).combine_chunks()
     requests = service.requests(ids)
-    lists = service.lists(requests, K)
+    lists = service.pipeline.lists(requests, ListOptions(K))
     samples: list[Sample] = []
     for place, user in enumerate(ids.to_pylist()):
         history = dict.fromkeys(requests.histories.take(np.array([place])).item[::-1].tolist())
-        real = lists.rows[place] >= 0
-        rows = lists.rows[place][real]
-        named = zip(_named(data, rows), lists.scores[place][real], rows.tolist(), strict=True)
+        real = lists["request"] == place
+        rows = lists["row"][real]
+        named = zip(_named(data, rows), lists["score"][real], rows.tolist(), strict=True)
         samples.append(
             {
                 "user_id": user,

@@ -16,6 +16,15 @@ def offsets_of(lengths: Indices) -> LongArray:
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
 
 
+def ranges(starts: Indices, lengths: Indices) -> LongArray:
+    """
+    >>> ranges(np.array([7, 2]), np.array([2, 3]))
+    array([7, 8, 2, 3, 4])
+    """
+    offsets = offsets_of(lengths)
+    return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+
+
 def pair_keys(users: Indices, items: Indices) -> LongArray:
     """One sortable number for a user and an item."""
     return (users.astype(np.int64) << 32) + items

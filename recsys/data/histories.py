@@ -14,6 +14,7 @@ from recsys.data.arrays import (
     LongArray,
     offsets_of,
     pair_keys,
+    ranges,
     run_starts,
 )
 
@@ -67,9 +68,8 @@ class Histories:
     def take(self, users: Indices, limit: int | None = None) -> Self:
         """These users, each with at most the latest `limit` events."""
         lengths = self.lengths[users] if limit is None else np.minimum(self.lengths[users], limit)
-        offsets = offsets_of(lengths)
-        events = np.repeat(self.offsets[1:][users] - offsets[1:], lengths) + np.arange(offsets[-1])
-        return type(self)(offsets, *self._columns(events))
+        events = ranges(self.offsets[1:][users] - lengths, lengths)
+        return type(self)(offsets_of(lengths), *self._columns(events))
 
     def latest(self, limit: int) -> Self:
         if self.lengths.max(initial=0) <= limit:

@@ -9,7 +9,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from recsys.data.arrays import BoolArray, FloatArray, Indices, IntArray
+from recsys.data.arrays import (
+    BoolArray,
+    FloatArray,
+    Indices,
+    IntArray,
+    LongArray,
+    offsets_of,
+    pair_keys,
+    ranges,
+)
 from recsys.data.histories import Histories
 from recsys.schema import Feature
 
@@ -44,6 +53,45 @@ class RawFeatures:
     def take(self, rows: Indices) -> Self:
         return type(self)(self.text[rows], self.numbers[rows])
 
+    def blank(self) -> Self:
+        return type(self)(np.full_like(self.text, ""), np.full_like(self.numbers, np.nan))
+
+
+@dataclass(frozen=True)
+class ItemLists:
+    """Distinct item rows for each request, such as its cart."""
+
+    offsets: LongArray
+    rows: IntArray
+    given: BoolArray
+    """Whether the request has such a list at all, even an empty one."""
+
+    @classmethod
+    def of(cls, requests: Indices, rows: IntArray, given: BoolArray) -> Self:
+        """From pairs in any order. Rows are sorted, and those below 0 are left out."""
+        keys = np.unique(pair_keys(requests, rows)[rows >= 0])
+        lengths = np.bincount(keys >> 32, minlength=len(given))
+        return cls(offsets_of(lengths), keys.astype(np.int32), given)
+
+    @property
+    def lengths(self) -> LongArray:
+        return np.diff(self.offsets)
+
+    def keys(self) -> LongArray:
+        return pair_keys(np.repeat(np.arange(len(self.given)), self.lengths), self.rows)
+
+    def take(self, requests: Indices) -> Self:
+        lengths = self.lengths[requests]
+        rows = self.rows[ranges(self.offsets[requests], lengths)]
+        return type(self)(offsets_of(lengths), rows, self.given[requests])
+
+    def padded(self) -> IntArray:
+        """`[requests, longest]`, padded with -1."""
+        filled = np.arange(self.lengths.max(initial=1)) < self.lengths[:, None]
+        rows = np.full(filled.shape, -1, np.int32)
+        rows[filled] = self.rows
+        return rows
+
 
 @dataclass(frozen=True)
 class Requests:
@@ -53,6 +101,25 @@ class Requests:
     features: RawFeatures
     has_features: BoolArray
     """Whether the user table gave features for the user."""
+    cart: ItemLists | None = None
+    candidates: ItemLists | None = None
+    """Where given, the list holds no other items."""
+    exclude: ItemLists | None = None
+
+    @classmethod
+    def anonymous(cls, cart: ItemLists, features: Sequence[Feature]) -> Self:
+        """Requests of which only the cart is known."""
+        count = len(cart.given)
+        blank = RawFeatures.of(pa.table([pa.nulls(count)], [""]), features)
+        return cls(Histories.empty(count), blank, np.zeros(count, bool), cart)
+
+    @property
+    def has_cart(self) -> BoolArray:
+        return np.zeros(len(self), bool) if self.cart is None else self.cart.lengths > 0
+
+    @property
+    def personalized(self) -> BoolArray:
+        return (self.histories.lengths > 0) | self.has_features | self.has_cart
 
     def __len__(self) -> int:
         return len(self.histories)

@@ -8,7 +8,14 @@ import numpy as np
 from recsys.data.arrays import find
 from recsys.evaluation.ground_truth import GroundTruth, Holdout
 from recsys.evaluation.metrics import NDCG, K, accuracy, coverage, novelty
-from recsys.evaluation.results import Comparison, Difference, Interval, Slice
+from recsys.evaluation.results import (
+    Comparison,
+    Difference,
+    Interval,
+    PlacementResult,
+    Served,
+    Slice,
+)
 from recsys.evaluation.scoring import ScoredHoldout
 from recsys.evaluation.uncertainty import intervals, verdict
 from recsys.serving.engine.catalogue import Catalogue
@@ -24,7 +31,7 @@ HEAD_SHARE = 0.1
 
 
 def compare(
-    scored: ScoredHoldout, holdout: Holdout, catalogue: Catalogue, remedy: str
+    scored: ScoredHoldout, holdout: Holdout, catalogue: Catalogue, remedy: str, unit: str = "user"
 ) -> Comparison:
     """`remedy` says what to change if there are too few users to tell."""
     users_of_item = np.rint(np.expm1(catalogue.item_scores("popular")))
@@ -44,7 +51,7 @@ def compare(
     for system, lists in scored.lists.items():
         share = coverage(lists, len(catalogue)) if len(holdout) else None
         figures[system][f"coverage@{K}"] = {"value": share, "low": share, "high": share}
-    word, sentence = verdict(overall["difference"], rival, len(holdout), remedy)
+    word, sentence = verdict(overall["difference"], rival, len(holdout), remedy, unit)
     lead: Difference = {"baseline": rival, "metric": NDCG, "difference": overall["difference"]}
     return {
         "users": len(holdout),
@@ -58,6 +65,25 @@ def compare(
         "comparison": lead if len(holdout) else None,
         "verdict": word,
         "verdict_text": sentence,
+    }
+
+
+def compare_by_item(
+    values: dict[str, np.ndarray], metric: str, served: Served, remedy: str
+) -> PlacementResult:
+    """For `final` and its rivals, each with a figure for every item."""
+    rival = max((name for name in values if name != "final"), key=lambda name: values[name].sum())
+    found, items = intervals(values | {"": values["final"] - values[rival]}), len(values[rival])
+    difference = found.pop("")
+    word, sentence = verdict(difference, rival, items, remedy, "item", metric)
+    return {
+        "users": items,
+        "systems": {name: {metric: interval} for name, interval in found.items()},
+        "comparison": {"baseline": rival, "metric": metric, "difference": difference},
+        "verdict": word,
+        "verdict_text": sentence,
+        "metric": metric,
+        "served": served,
     }
 
 

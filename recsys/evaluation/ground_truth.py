@@ -81,6 +81,11 @@ class Holdout:
     def take(self, users: Indices) -> Self:
         return type(self)(self.requests.take(users), self.truth.take(users))
 
+    def only_new(self) -> Self:
+        """Only the relevant items that are new to their user, and the users who have any."""
+        truth = self.truth.only(~find(np.sort(self.requests.histories.keys()), self.truth.keys)[1])
+        return type(self)(self.requests, truth).take(np.flatnonzero(truth.relevant.lengths))
+
     def sample(self, most: int, seed: int) -> Self:
         return self.take(self.sampled_users(most, seed))
 

@@ -9,7 +9,14 @@ FORMAT = 1
 
 Verdict = Literal["better", "worse", "unclear"]
 
-_NAMES = {"final": "the final list", "popular": "most popular", "item_knn": "item kNN"}
+_NAMES = {
+    "final": "the final list",
+    "popular": "most popular",
+    "item_knn": "item kNN",
+    "ranker": "the ranker",
+    "blend": "a blend",
+    "audience_model": "the audience model",
+}
 
 
 def system_name(system: str) -> str:
@@ -57,11 +64,23 @@ class Comparison(TypedDict):
 
 
 class Served(TypedDict):
-    """What the bundle serves, why, and each contender's NDCG@10 on validation."""
+    """What the bundle serves, why, and each contender's quality on validation."""
 
     name: str
     text: str
     validation: dict[str, float]
+
+
+class PlacementResult(TypedDict):
+    """Another row of a site beside its own rivals. `users` may count baskets or items."""
+
+    users: int
+    systems: dict[str, dict[str, Interval]]
+    comparison: Difference | None
+    verdict: Verdict
+    verdict_text: str
+    metric: str
+    served: Served
 
 
 class Evaluation(Comparison):
@@ -181,6 +200,7 @@ class ReadFacts(TypedDict):
 class RunMetrics(ReadFacts, Evaluation):
     """`metrics.json`."""
 
+    placements: dict[str, PlacementResult]
     curves: Curves
     examples_per_second: float
     index: dict[str, Any]

@@ -10,6 +10,7 @@ from recsys.data.arrays import IntArray
 from recsys.evaluation.ground_truth import Holdout
 from recsys.evaluation.metrics import K, top
 from recsys.models.ranking.examples import RankingExamples
+from recsys.plan import SIGNATURES, Placement
 from recsys.serving.engine.pipeline import RecommendationPipeline
 
 USERS_AT_ONCE = 512
@@ -33,12 +34,13 @@ def score(
     holdout: Holdout,
     advance: Callable[[int], None] = lambda users: None,
     keep_examples: bool = False,
+    placement: Placement = "recommend",
 ) -> ScoredHoldout:
     """Each baseline's best items are among the candidates, so its list is the whole catalogue's.
 
     A tie puts a relevant item last in a model's list. A baseline's ties go by row.
     """
-    plan = pipeline.plan
+    plan = pipeline.catalogue.model.config.plans[SIGNATURES[placement]]
     lists = {
         system: np.empty((len(holdout), K), np.int32)
         for system in ("final", "retrieval", *plan.baselines)
@@ -49,7 +51,7 @@ def score(
     def score_some(start: int) -> tuple[int, RankingExamples]:
         users = np.arange(start, min(start + USERS_AT_ONCE, len(holdout)))
         part = holdout.take(users)
-        ranked = pipeline.candidates(part.requests)
+        ranked = pipeline.candidates(part.requests, placement)
         gains, relevant = part.truth.gains(ranked.rows), part.truth.relevant.lengths
         for system, found in lists.items():
             scores = ranked.scores if system == "final" else ranked.scorer(system)

@@ -1,5 +1,6 @@
 """Chooses on validation users what the bundle serves, so that it is never a worse list."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,7 @@ from recsys.data.arrays import FloatArray
 from recsys.evaluation.ground_truth import GroundTruth
 from recsys.evaluation.metrics import NDCG, accuracy, top
 from recsys.evaluation.results import Served, system_name
+from recsys.evaluation.uncertainty import FEWEST_USERS
 from recsys.models.ranking.examples import RankingExamples
 from recsys.plan import RankingPlan
 
@@ -33,6 +35,19 @@ class ValidationSet:
     def spread(self, scores: FloatArray) -> float:
         """How far scores usually lie apart within one user's candidates."""
         return float(np.std(scores, axis=1, where=self.examples.rows >= 0).mean())
+
+
+def choose_served(quality: Mapping[str, np.ndarray], default: str) -> Served:
+    """The system with the best mean over the validation requests; of equal ones, the first."""
+    means = {name: float(values.sum()) / max(len(values), 1) for name, values in quality.items()}
+    best, why = max(means, key=means.__getitem__), "it was best on validation"
+    if min(map(len, quality.values())) < FEWEST_USERS or not means[best]:
+        best, why = default, "validation had too little to choose by"
+    return {
+        "name": best,
+        "text": f"It is served by {system_name(best)}: {why}.",
+        "validation": means,
+    }
 
 
 def select(validation: ValidationSet, ranker: FloatArray | None) -> tuple[list[float], Served]:

@@ -35,18 +35,25 @@ def intervals(columns: Mapping[Key, np.ndarray]) -> dict[Key, Interval]:
 
 
 def verdict(
-    difference: Interval, baseline: str, users: int, remedy: str, *, rival: str = ""
+    difference: Interval,
+    baseline: str,
+    users: int,
+    remedy: str,
+    unit: str = "user",
+    metric: str = "NDCG@10",
+    *,
+    rival: str = "",
 ) -> tuple[Verdict, str]:
     """`better`, `worse` or `unclear`, and the same in a sentence. `rival` rewords the baseline."""
-    people = f"{users:,} user{'' if users == 1 else 's'}"
+    people = f"{users:,} {unit}{'' if users == 1 else 's'}"
     value, low, high = difference["value"], difference["low"], difference["high"]
     if users < FEWEST_USERS or low is None or high is None:
-        return "unclear", f"Too few users to tell: only {people} could be scored. {remedy}"
+        return "unclear", f"Too few {unit}s to tell: only {people} could be scored. {remedy}"
     comma, rival = "" if rival else ",", rival or f"the best baseline, {system_name(baseline)}"
-    figures = f"NDCG@10 differs by {value:+.4f} (95% interval {low:+.4f} to {high:+.4f}, {people})"
+    figures = f"{metric} differs by {value:+.4f} (95% interval {low:+.4f} to {high:+.4f}, {people})"
     if low > 0:
         return "better", f"The final list is better than {rival}: {figures}."
     if high < 0:
         return "worse", f"The final list is worse than {rival}: {figures}."
-    advice = f" That is too few users to see a small gain. {remedy}" if users < FEW_USERS else ""
+    advice = f" That is too few {unit}s to see a small gain. {remedy}" if users < FEW_USERS else ""
     return "unclear", f"The final list and {rival}{comma} are too close to tell: {figures}.{advice}"

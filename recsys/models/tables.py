@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recsys.data.arrays import BoolArray, FloatArray
+from recsys.data.baskets import baskets_of
 from recsys.data.histories import Histories
 from recsys.models.columns import Columns
 from recsys.models.framework import tf
@@ -28,6 +29,8 @@ class DataProfile:
     """Microseconds in a window, the unit of every time decay. None in a log without times."""
     repeats: bool
     """Whether people come back to items."""
+    basket_weight: float = 0
+    """The weight from which a positive event counts towards a basket."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,10 @@ class KnownEvents:
         log, window = self.log, self.profile.window
         ages = (self.end - log.time) / window if window else log.later_events() / EVENTS_IN_A_WINDOW
         return ages.astype(np.float32)
+
+    @cached_property
+    def baskets(self) -> Histories:
+        return baskets_of(self.log, self.profile.window is not None, self.profile.basket_weight)
 
     @cached_property
     def is_latest(self) -> BoolArray:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import BinaryIO
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
@@ -16,15 +17,26 @@ def write_csv(file: BinaryIO, tables: Iterable[pa.Table]) -> int:
     defused = 0
     for number, table in enumerate(tables):
         if not number:
-            file.write(",".join(table.column_names).encode() + b"\n")
-        for place, field in enumerate(table.schema):
-            if pa.types.is_string(field.type):
-                safe, changed = defuse_formulas(table.column(place))
-                table, defused = table.set_column(place, field, safe), defused + changed
-        try:
-            file.write(_csv(table, "none"))
-        except pa.ArrowInvalid:
-            file.write(_csv(table, "needed"))
+            names = table.column_names
+            defused += _write_rows(file, pa.table([[name] for name in names], names))
+        defused += _write_rows(file, table)
+    return defused
+
+
+def _write_rows(file: BinaryIO, table: pa.Table) -> int:
+    defused, columns = 0, []
+    for column in table.columns:
+        if pa.types.is_list(column.type):
+            column = pc.binary_join(column.cast(pa.list_(pa.string())), "|")
+        if pa.types.is_string(column.type):
+            column, changed = defuse_formulas(column)
+            defused += changed
+        columns.append(column)
+    safe = pa.table(columns, table.column_names)
+    try:
+        file.write(_csv(safe, "none"))
+    except pa.ArrowInvalid:
+        file.write(_csv(safe, "needed"))
     return defused
 
 

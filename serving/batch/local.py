@@ -30,6 +30,7 @@ class LocalRunner:
     @cached_property
     def service(self) -> "Service":
         from recsys.serving.bundle.load import open_bundle
+        from recsys.serving.engine.pipeline import RecommendationPipeline
         from recsys.serving.engine.service import Service, catalogue_of, fresh_of
 
         inputs = self.plan.inputs
@@ -38,13 +39,24 @@ class LocalRunner:
         bundle.users.cache_bytes = 0
         catalogue = catalogue_of(bundle, inputs.current_items)
         fresh = None if inputs.events is None else fresh_of(catalogue, inputs.events)
-        return Service(bundle, catalogue, self.plan.spec.rules, fresh)
+        return Service(bundle, RecommendationPipeline(catalogue, self.plan.spec.rules), fresh)
 
     def make(self, number: int) -> tuple[pa.Table, JobStats]:
-        spec, ids = self.plan.spec, self.plan.ids(number)
-        lists = self.service.recommend if spec.role == "user" else self.service.similar
-        table = lists(ids, spec.k, self.plan.exclude)
-        return table, JobStats.of(table, len(ids), spec.k)
+        ids = self.plan.ids(number)
+        table = self._lists(ids)
+        return table, JobStats.of(table, len(ids), self.plan.spec.k)
+
+    def _lists(self, ids: pa.Array) -> pa.Table:
+        service, options, command = self.service, self.plan.options, self.plan.spec.command
+        if command == "recommend":
+            found = service.recommend(service.requests(ids), options, self.plan.pairs.take(ids))
+            return found.for_users(ids)
+        if command == "trending":
+            return service.trending(options).lines
+        if command == "audience":
+            with ThreadPoolExecutor(self._threads) as pool:
+                return service.audience(ids, options, pool)
+        return service.related(command, ids, options).for_items(ids)
 
     def write(self, parts: PartFolder, number: int) -> JobStats:
         table, stats = self.make(number)

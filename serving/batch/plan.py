@@ -1,7 +1,7 @@
 """What a batch job is to do: whose lists, in which numbered parts. Needs no TensorFlow."""
 
 import threading
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -12,13 +12,14 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from recsys.data.dataset import Attributes
-from recsys.data.ingest.read import normalize_ids, read_ids
+from recsys.data.ingest.read import normalize_ids, read_ids, read_pairs
 from recsys.data.ingest.summary import digest, fingerprint
 from recsys.errors import InputError
 from recsys.messages import listing
 from recsys.serving.bundle.manifest import USERS
 from recsys.serving.engine.inputs import InputPaths, Inputs
-from recsys.serving.engine.rules import Rules, check_count
+from recsys.serving.engine.rules import ListOptions, Rules, check_count
+from recsys.serving.engine.user_items import ItemsByUser, PairTables
 
 PART_LISTS, PART_ROWS = 4096, 400_000
 """Unless told otherwise, a part has at most this many lists, and about this many rows."""
@@ -26,24 +27,37 @@ SORTED_FROM = 10_000
 """More named users than this are served in order of id, which reads each history only once."""
 
 
+Command = Literal["recommend", "similar", "together", "trending", "audience"]
+_PAIR_FLAGS = {"cart": "--cart", "candidates": "--candidates", "exclude": "--exclude-pairs"}
+_FIRST_RULES = ("seen", "where", "max_per", "stage", "exact")
+"""Every part names these. It names later options only if they are used, so old parts resume."""
+
+
 @dataclass(frozen=True)
 class JobSpec:
-    """The options of `recommend` or `similar`. Small enough to send to another machine."""
+    """The options of a command that makes lists. Small enough to send to another machine."""
 
     paths: InputPaths
-    role: Literal["user", "item"] = "user"
-    """Who gets lists: users get recommendations, items get similar items."""
-    k: int = 10
+    command: Command = "recommend"
+    options: ListOptions = field(default_factory=ListOptions)
     rules: Rules = field(default_factory=Rules)
     ids: tuple[str, ...] = ()
     id_file: str | None = None
-    exclude: tuple[str, ...] = ()
     part_size: int | None = None
 
     def __post_init__(self) -> None:
-        check_count("-k", self.k)
         if self.part_size is not None:
             check_count("--part-size", self.part_size)
+
+    @property
+    def role(self) -> str:
+        """What each list is for."""
+        return {"recommend": "user", "trending": "list"}.get(self.command, "item")
+
+    @property
+    def k(self) -> int | None:
+        """None if lists are as long as their candidates."""
+        return None if self.options.k is None and self.paths.candidates else self.options.depth()
 
     @property
     def is_for_all(self) -> bool:
@@ -54,14 +68,26 @@ class Plan:
     """A job spec with its files read and its options checked. Safe to share between threads."""
 
     def __init__(self, spec: JobSpec, inputs: Inputs | None = None) -> None:
-        self.spec = spec
-        self.inputs = inputs or Inputs.read(spec.paths)
-        self.inputs.check(spec.rules)
-        self.exclude: list[str] = self._normalized(spec.exclude, "item").to_pylist()
+        self.spec, paths = spec, spec.paths
+        self.inputs = inputs or Inputs.read(paths)
+        self.inputs.manifest.require(
+            "together" if spec.command == "together" else None,
+            "--cart" if paths.cart else None,
+            "--explain" if spec.options.explain else None,
+        )
+        self.inputs.check(spec.rules, spec.options)
+        excluded = self._normalized(spec.options.exclude, "item").to_pylist()
+        self.options = replace(spec.options, exclude=tuple(excluded))
+        self._remarks: list[str] = []
+        self.pairs = PairTables(
+            *map(self._pairs, (paths.cart, paths.candidates, paths.exclude_pairs))
+        )
         self._owners = self._find_owners()
         self.lists = len(self._owners)
-        longest = max(1, min(spec.k, len(self.inputs.listed_ids)))
+        longest = max(1, min(spec.options.depth(), len(self.inputs.listed_ids)))
         self.part_size = spec.part_size or max(1, min(PART_LISTS, PART_ROWS // longest))
+        if spec.command == "audience":
+            self.part_size = max(1, self.lists)  # Each part would read all users again.
         # Even a job without users writes one part, so that its reader finds the columns.
         self.parts = max(1, -(-self.lists // self.part_size))
 
@@ -72,34 +98,52 @@ class Plan:
         return self._owners.slice(0, count).to_pylist()
 
     def notices(self) -> list[str]:
-        excluded = pa.array(self.exclude, pa.string())
-        unknown = excluded.filter(self.inputs.unknown(excluded)).to_pylist()
-        told = [f"--exclude names unknown items: {listing(unknown)}."] if unknown else []
-        return self.inputs.notices() + told
+        named = {"--exclude": pa.array(self.options.exclude, pa.string())}
+        named |= {_PAIR_FLAGS[name]: t.items.flatten() for name, t in self.pairs.given.items()}
+        told = [
+            f"{flag} names unknown items: {listing(unknown)}."
+            for flag, ids in named.items()
+            if (unknown := pc.unique(ids.filter(self.inputs.unknown(ids))).to_pylist())
+        ]
+        return self.inputs.notices() + self._remarks + told
 
     @cached_property
     def identity(self) -> dict[str, Any]:
         """All that decides what a part holds. Files count by their content."""
-        spec, inputs = self.spec, self.inputs
-        rules = asdict(spec.rules) | {"max_per": dict(spec.rules.max_per)}
+        spec, inputs, plain = self.spec, self.inputs, asdict(Rules())
+        rules = {n: v for n, v in asdict(spec.rules).items() if n in _FIRST_RULES or v != plain[n]}
         named = None if spec.is_for_all else _hash(pa.table([self._owners.others], ["id"]))
+        more = {"--with": list(spec.options.columns), "--explain": spec.options.explain} | {
+            _PAIR_FLAGS[name]: _hash(table.pairs()) for name, table in self.pairs.given.items()
+        }
         return {
             "model": inputs.manifest.version,
-            "command": "recommend" if spec.role == "user" else "similar",
+            "command": spec.command,
             "ids": named,
             "-k": spec.k,
             "--events": None if inputs.events is None else digest(inputs.events),
             "--items": None if inputs.current_items is None else _hash(inputs.current_items),
-            "--exclude": sorted(self.exclude),
+            "--exclude": sorted(self.options.exclude),
             "--part-size": self.part_size,
-        } | {f"--{name.replace('_', '-')}": value for name, value in rules.items()}
+            **{f"--{name.replace('_', '-')}": value for name, value in rules.items()},
+            **{flag: value for flag, value in more.items() if value},
+        }
+
+    def _pairs(self, path: str | None) -> ItemsByUser | None:
+        if path is None:
+            return None
+        return ItemsByUser.of_pairs(*read_pairs(path, self.inputs.manifest.data, self._remarks))
 
     def _find_owners(self) -> "_OwnerIds":
         inputs, spec = self.inputs, self.spec
+        if spec.command == "trending":
+            return _OwnerIds(pa.array([""]))
         if not spec.is_for_all:
             return _OwnerIds(self._named())
         if spec.role == "item":
             return _OwnerIds(inputs.listed_ids)
+        if (asking := self.pairs.user_ids) is not None:
+            return _OwnerIds(asking.sort() if len(asking) > SORTED_FROM else asking)
         fresh = pa.array([], pa.string()) if inputs.events is None else inputs.events.user_ids
         return _OwnerIds(fresh, inputs.folder / USERS)
 

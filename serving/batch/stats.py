@@ -21,9 +21,9 @@ class JobStats:
     """CSV cells that got an apostrophe."""
 
     @classmethod
-    def of(cls, table: pa.Table, asked: int, k: int) -> Self:
+    def of(cls, table: pa.Table, asked: int, k: int | None) -> Self:
         firsts = table.filter(pc.equal(table["rank"], 1))
-        full = int((table["rank"].to_numpy() == k).sum())
+        full = int((table["rank"].to_numpy() == (k or 1)).sum())
         personal = firsts["personalized"] if "personalized" in table.column_names else None
         fallback = 0 if personal is None else personal.combine_chunks().false_count
         return cls(asked, len(table), asked - len(firsts), len(firsts) - full, fallback)
@@ -31,10 +31,10 @@ class JobStats:
     def __add__(self, other: Self) -> Self:
         return type(self)(*map(sum, zip(astuple(self), astuple(other), strict=True)))
 
-    def notices(self, role: str, k: int) -> list[str]:
+    def notices(self, role: str, k: int | None) -> list[str]:
         told = {
             "Users about whom nothing is known, who got the fallback list": self.fallback,
-            f"Lists shorter than {k:,}, because no more items qualify": self.short,
+            f"Lists shorter than {k or 0:,}, because no more items qualify": self.short,
             f"{role.capitalize()}s without a list, because no item qualifies": self.empty,
         }
         notices = [f"{text}: {count:,}." for text, count in told.items() if count]

@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
 from pydantic import (
+    Field,
     SerializerFunctionWrapHandler,
     ValidationError,
     model_serializer,
@@ -15,7 +16,7 @@ from pydantic import (
 )
 
 from recsys.errors import InputError, RecsysError
-from recsys.plan import RankingPlan
+from recsys.plan import AudienceModel, RankingPlan
 from recsys.schema import Record, Schema
 from recsys.storage import Location
 
@@ -49,6 +50,13 @@ class ServingConfig(Record):
     """The most events of one user that the model reads."""
     plans: dict[str, RankingPlan]
     """By the name of the signature that ranks."""
+    served: dict[str, str] = Field(default_factory=dict)
+    """What validation chose for each placement: `ranker`, `blend` or a scorer."""
+    window: int | None = None
+    """Microseconds in a window. None in a log without times, and in format 1."""
+    temperature: float = 0.1
+    """A cosine of the towers over this is a logit."""
+    audience: AudienceModel | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -89,6 +97,14 @@ class Manifest(Record):
     """`data`, `systems`, `comparison`, `verdict` and `served`, as in the run's `metrics.json`."""
     files: dict[str, str]
     """Each file's SHA-256."""
+
+    def require(self, *abilities: str | None) -> None:
+        """Refuse what a bundle of format 1 has no model for."""
+        if self.format < 2 and (needed := next(filter(None, abilities), None)):
+            raise InputError(
+                f"This bundle is of an earlier release, and cannot answer `{needed}`. "
+                "Train it again with this release."
+            )
 
 
 def checksums(bundle: Path) -> dict[str, str]:

@@ -12,8 +12,10 @@ from typing import Any, Self
 
 import numpy as np
 import tensorflow as tf
+from scipy import sparse
 
 from recsys.data.arrays import BoolArray, FloatArray, IntArray, LongArray
+from recsys.data.links import link_matrix
 from recsys.data.requests import RawFeatures, Requests
 from recsys.errors import RecsysError
 from recsys.plan import RankingPlan
@@ -64,6 +66,7 @@ class Model:
         self._signatures = signatures
         # Signatures do not keep their variables alive.
         self._owner = owner
+        self._links: dict[str, sparse.csr_matrix] = {}
 
     @classmethod
     def load(cls, folder: Path, config: ServingConfig, *, needs_scann: bool) -> Self:
@@ -83,6 +86,12 @@ class Model:
     def tables(self) -> dict[str, FloatArray]:
         """Each known item's `vectors` and global sources' scores, and an empty `new_items`."""
         return self.call("item_tables")
+
+    def links(self, source: str) -> sparse.csr_matrix:
+        """The item-to-item matrix that a source follows."""
+        if source not in self._links:
+            self._links[source] = link_matrix(source, self.tables)
+        return self._links[source]
 
     def call(self, signature: str, **inputs: Any) -> dict[str, Any]:
         tensors = {name: _tensor(value) for name, value in inputs.items()}

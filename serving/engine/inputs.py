@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from recsys.data.dataset import Events
 from recsys.data.ingest.read import read_events, read_items
 from recsys.serving.bundle.manifest import ITEMS, Manifest, read_manifest
-from recsys.serving.engine.rules import Rules, find_column, matching
+from recsys.serving.engine.rules import ListOptions, Rules
 from recsys.serving.registry.locate import find_bundle, local_copy
 from recsys.storage import Location
 
@@ -26,6 +26,9 @@ class InputPaths:
     run: str | Location
     events: str | None = None
     items: str | None = None
+    cart: str | None = None
+    candidates: str | None = None
+    exclude_pairs: str | None = None
 
 
 @dataclass(frozen=True)
@@ -75,16 +78,15 @@ class Inputs:
         trained, listed = (pc.is_in(item_ids, ids) for ids in (self.trained_ids, self.listed_ids))
         return pc.invert(pc.or_(trained, listed))
 
-    def check(self, rules: Rules) -> None:
+    def check(self, rules: Rules, options: ListOptions | None = None) -> None:
         """Refuse rules that do not fit the item columns."""
         columns = {field.name.lower(): field for field in pq.read_schema(self.folder / ITEMS)}
         if self.current_items is not None:
             columns |= {field.name.lower(): field for field in self.current_items.schema}
         items = pa.schema(columns.values()).empty_table()
-        if rules.where is not None:
-            matching(items, rules.where)
-        for column in rules.max_per:
-            find_column(items, column)
+        rules.check(items)
+        if options is not None:
+            options.check(rules, items)
 
     def notices(self) -> list[str]:
         return [*self.remarks, *self._item_notices(), *self._event_notices()]

@@ -1,211 +1,150 @@
 """The one path that makes a list. Evaluation, batch, HTTP and Python all come through here."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from recsys.data.arrays import BoolArray, FloatArray, Indices, IntArray, find, pair_keys
+from recsys.data.arrays import Indices, IntArray, LongArray, find, pair_keys
 from recsys.data.histories import Histories
-from recsys.data.requests import Requests
-from recsys.plan import RankingPlan
+from recsys.data.requests import ItemLists, Requests
+from recsys.plan import Placement
 from recsys.serving.bundle.model import CandidateFilter, Ranked
+from recsys.serving.engine.batch import Batch
 from recsys.serving.engine.catalogue import Catalogue
-from recsys.serving.engine.diversity import DiversityLimits
-from recsys.serving.engine.rules import Rules, matching
-from recsys.serving.engine.search import (
-    NearestSearch,
-    PopularitySearch,
-    TopK,
-    best,
-    nothing,
-    permitted,
-)
-
-REFILL_DEPTH = 1000
-
-
-@dataclass(frozen=True)
-class Recommendations:
-    """`[users, k]` rows of the catalogue, best first, padded with -1."""
-
-    rows: IntArray
-    scores: FloatArray
-    personalized: BoolArray
-
-
-@dataclass(frozen=True)
-class _Batch:
-    """Users who are served in one way: by what is trending, by retrieval, or by the ranker."""
-
-    eligible: CandidateFilter
-    size: int
-    vectors: FloatArray | None = None
-    to_rank: Requests | None = None
-
-    @property
-    def users(self) -> Indices:
-        return np.arange(self.size)
+from recsys.serving.engine.limits import ListLimits
+from recsys.serving.engine.reasons import explain
+from recsys.serving.engine.results import Entries
+from recsys.serving.engine.rules import ItemRules, ListOptions, Rules, Seen
+from recsys.serving.engine.search import Searches
+from recsys.serving.engine.selection import Reserve, select
 
 
 class RecommendationPipeline:
     """Makes lists from one catalogue under one set of rules. Safe to share between threads."""
 
-    def __init__(self, catalogue: Catalogue, rules: Rules) -> None:
+    def __init__(self, catalogue: Catalogue, rules: Rules, items: ItemRules | None = None) -> None:
         self.catalogue, self.rules, self._model = catalogue, rules, catalogue.model
-        self._allowed = catalogue.listed
-        if rules.where is not None:
-            self._allowed = self._allowed & matching(catalogue.table, rules.where)
-        self.qualifying = int(self._allowed.sum())
-        self._nearest = NearestSearch(catalogue, self._allowed, rules.exact)
-        self._searches: dict[str, PopularitySearch] = {}
+        self.items = items = items or ItemRules.of(catalogue.table, catalogue.listed, rules)
+        self._searches = Searches(catalogue, items.allowed, items.log_boost, rules.exact)
+        self._reserves = [
+            Reserve(places, Searches(catalogue, meets, items.log_boost, rules.exact))
+            for places, meets in zip(rules.reserve.values(), items.reserved, strict=True)
+        ]
         self._limits = None
-        if rules.max_per:
-            self._limits = DiversityLimits(catalogue.table, rules.max_per, self._allowed)
+        if rules.max_per or rules.reserve or rules.max_repeats is not None:
+            self._limits = ListLimits(catalogue.table, rules, items.allowed)
 
     @property
-    def plan(self) -> RankingPlan:
-        return self._model.config.plans["rank"]
+    def qualifying(self) -> int:
+        return self._searches.qualifying
 
-    def _global(self, source: str) -> PopularitySearch:
-        if source not in self._searches:
-            scores = self.catalogue.item_scores(source)
-            self._searches[source] = PopularitySearch(scores, self._allowed)
-        return self._searches[source]
+    def lists(
+        self, requests: Requests, options: ListOptions, of_cart: Placement = "cart"
+    ) -> Entries:
+        """A list for each request; for one about which nothing is known, what is trending."""
+        parts = []
+        for places in _alike(requests):
+            alike = requests if len(places) == len(requests) else requests.take(places)
+            has_lists = alike.exclude is not None or alike.candidates is not None
+            if alike.personalized[0] or has_lists:
+                parts.append(self._cut(self._batch(alike, options, of_cart), options).moved(places))
+            else:
+                anybody = self._batch(alike.take(np.arange(1)), options)
+                parts.append(self._cut(anybody, options).repeated(places))
+        return Entries.joined(parts)
 
-    def lists(self, requests: Requests, k: int, exclude: IntArray | None = None) -> Recommendations:
-        """A list for each user; for one about whom nothing is known, what is trending."""
-        k = max(1, min(k, self.qualifying))
-        personalized = (requests.histories.lengths > 0) | requests.has_features
-        rows, scores = nothing(len(requests), k)
-        known, unknown = np.flatnonzero(personalized), np.flatnonzero(~personalized)
-        if len(known):
-            asking = requests.take(known) if len(unknown) else requests
-            rows[known], scores[known] = self._cut(self._batch(asking, exclude), k)
-        if len(unknown):
-            anybody = _Batch(CandidateFilter(self._without(exclude), np.empty(0, np.int64)), 1)
-            rows[unknown], scores[unknown] = self._cut(anybody, k)
-        return Recommendations(rows, scores, personalized)
+    def similar(self, requests: Requests, options: ListOptions) -> Entries:
+        """The items nearest to the one item of each request's cart."""
+        cart = _as_events(requests, self._model.config.end)
+        eligible = self._eligible(requests, options)
+        queries = self.catalogue.vectors(cart.item)
+        return self._cut(Batch(self._searches, eligible, requests, cart, queries), options)
 
-    def similar(self, rows: IntArray, k: int, exclude: IntArray | None = None) -> TopK:
-        """The items nearest to each of these, never the item itself."""
-        eligible = CandidateFilter(self._without(exclude), pair_keys(np.arange(len(rows)), rows))
-        batch = _Batch(eligible, len(rows), self.catalogue.vectors(rows))
-        return self._cut(batch, max(1, min(k, self.qualifying)))
-
-    def candidates(self, requests: Requests) -> Ranked:
-        """Each user's candidates, with their sources, features and every system's scores."""
-        batch = self._batch(requests, None)
-        proposals = self._proposals(batch, 0)
-        ranked = self._rank(batch, *proposals.values())
-        users, sources = batch.users[:, None], ranked.sources.copy()
-        for bit, rows in proposals.items():
-            named = np.sort(pair_keys(users, rows)[rows >= 0])
-            sources |= find(named, pair_keys(users, ranked.rows))[1] << np.int32(bit)
-        return replace(ranked, sources=sources)
-
-    def _without(self, exclude: IntArray | None) -> BoolArray:
-        if exclude is None or not len(exclude):
-            return self._allowed
-        allowed = self._allowed.copy()
-        allowed[exclude] = False
-        return allowed
-
-    def _batch(self, requests: Requests, exclude: IntArray | None) -> _Batch:
-        eligible = CandidateFilter(
-            self._without(exclude), np.sort(self._ruled_out(requests.histories))
-        )
-        new_items = self.catalogue.new_items
-        vectors = self._model.encode_query(requests, new_items)
-        to_rank = requests if self.rules.stage == "final" else None
-        return _Batch(eligible, len(requests), vectors, to_rank)
-
-    def _ruled_out(self, histories: Histories) -> np.ndarray:
-        seen = self.rules.seen
-        if seen == "exclude" or (seen == "auto" and not self._model.config.repeats):
-            return histories.keys()
-        if seen == "keep" or not (histories.weight < 0).any():
-            return np.empty(0, np.int64)
-        last = histories.last_feedback()
-        return last.keys()[last.weight < 0]
-
-    def _first_stage(self, batch: _Batch, users: Indices, n: int) -> TopK:
-        if batch.vectors is None:
-            return self._global("trending").top(users, batch.eligible, n)
-        return self._nearest.top(batch.vectors[users], users, batch.eligible, n)
-
-    def _proposals(self, batch: _Batch, k: int) -> dict[int, IntArray]:
-        """The rows of each source that runs outside the graph, by its place in the plan."""
-        found = {}
-        for place, source in enumerate(self.plan.sources):
-            if source.kind == "nearest":
-                found[place], _ = self._first_stage(batch, batch.users, max(k, source.budget))
-            elif source.kind == "global":
-                search = self._global(source.name)
-                found[place], _ = search.top(batch.users, batch.eligible, source.budget)
-        return found
-
-    def _rank(self, batch: _Batch, *proposed: IntArray) -> Ranked:
-        if batch.to_rank is None:
+    def candidates(self, requests: Requests, of_cart: Placement = "cart") -> Ranked:
+        """Personalised requests' candidates, with their sources, features and every score."""
+        found = self._batch(requests, ListOptions(explain=True), of_cart).candidates(0)
+        if found.ranked is None:
             raise ValueError("Only the final stage ranks.")
-        return self._model.rank(
-            "rank",
-            batch.to_rank,
-            batch.eligible,
-            queries=batch.vectors,
-            proposed=np.hstack(proposed),
-            new_items=self.catalogue.new_items,
+        return replace(found.ranked, scores=found.scores)
+
+    def _batch(
+        self, requests: Requests, options: ListOptions, of_cart: Placement = "cart"
+    ) -> Batch:
+        """For requests that are alike in what they hold."""
+        config, seen, rules = self._model.config, requests.histories, self.rules
+        eligible, given = self._eligible(requests, options), self._given(requests)
+        batch = Batch(self._searches, eligible, requests, seen, None, None, given, options.explain)
+        if len(requests) and not requests.personalized[0]:
+            return batch
+        placement: Placement = (
+            "discover" if rules.seen == "exclude" and config.repeats else "recommend"
+        )
+        if requests.cart is not None and requests.has_cart.all():
+            # The ranker of carts learned from carts alone.
+            blank = requests.features.blank()
+            requests = replace(requests, histories=_as_events(requests, config.end), features=blank)
+            placement = of_cart
+        queries = self._model.encode_query(requests, self.catalogue.new_items)
+        used = placement if rules.stage == "final" else None
+        return replace(batch, requests=requests, queries=queries, placement=used)
+
+    def _cut(self, batch: Batch, options: ListOptions) -> Entries:
+        own = batch.requests.candidates
+        given = int(own.lengths.max()) if own is not None and own.given.any() else None
+        k = max(1, min(options.depth(given), self.qualifying))
+        selection = select(batch, k, self._limits, self._reserves)
+        columns = {"row": selection.rows, "score": selection.scores}
+        if options.explain:
+            columns["reason"], columns["reason_row"] = explain(batch, selection)
+        return Entries.of(columns)
+
+    def _eligible(self, requests: Requests, options: ListOptions) -> CandidateFilter:
+        allowed = self.items.allowed
+        if options.exclude:
+            rows, allowed = self.catalogue.rows_of(options.exclude), allowed.copy()
+            allowed[rows[rows >= 0]] = False
+        banned = [ruled_out(requests.histories, self.rules.seen, self._model.config.repeats)]
+        banned += [lists.keys() for lists in (requests.cart, requests.exclude) if lists is not None]
+        return CandidateFilter(allowed, np.sort(np.concatenate(banned)))
+
+    def _given(self, requests: Requests) -> IntArray | None:
+        """The only candidates: those that came with the request, or the user's own, or both."""
+        lists = requests.candidates
+        rows = lists.padded() if lists is not None and lists.given.any() else None
+        if self.rules.seen != "only":
+            return rows
+        last = requests.histories.last_feedback()
+        last = last.select(last.weight > 0)
+        own = ItemLists.of(last.owner, last.item, np.ones(len(last), bool))
+        if rows is None:
+            return own.padded()
+        return np.where(
+            find(own.keys(), pair_keys(np.arange(len(rows))[:, None], rows))[1], rows, -1
         )
 
-    def _cut(self, batch: _Batch, k: int) -> TopK:
-        if batch.to_rank is None:
-            found = self._first_stage(batch, batch.users, 8 * k if self._limits else k)
-            return self._within_limits(batch, self._limits, found, k) if self._limits else found
-        ranked = self._rank(batch, *self._proposals(batch, k).values())
-        if self._limits is None:
-            return best(ranked.rows, ranked.scores, k)
-        found = best(ranked.rows, ranked.scores, ranked.rows.shape[1])
-        return self._within_limits(batch, self._limits, found, k)
 
-    def _within_limits(self, batch: _Batch, limits: DiversityLimits, found: TopK, k: int) -> TopK:
-        """Pick from the candidates; where they run out, look deeper, and at last everywhere."""
-        picked = [limits.pick(line, k) for line in found[0].tolist()]
-        short = np.flatnonzero([len(line) < min(k, limits.longest) for line in picked])
-        if len(short):
-            deeper = self._first_stage(batch, short, min(REFILL_DEPTH, self.qualifying))[0]
-            for user, line in zip(short.tolist(), deeper.tolist(), strict=True):
-                picked[user] = limits.pick(picked[user] + line, k)
-                if len(picked[user]) < min(k, limits.longest) and line[-1] >= 0:
-                    picked[user] = limits.complete(picked[user], self._all_scores(batch, user), k)
-        rows, _ = nothing(batch.size, k)
-        for user, line in enumerate(picked):
-            rows[user, : len(line)] = line
-        return best(rows, self._scores(batch, rows) if len(short) else _scores_in(found, rows), k)
-
-    def _all_scores(self, batch: _Batch, user: int) -> FloatArray:
-        scores = self._global("trending").scores.copy()
-        if batch.vectors is not None:
-            everything = self._nearest.everything
-            scores[everything.rows] = everything.scores(batch.vectors[user : user + 1])[0]
-        rows = np.arange(len(scores), dtype=np.int32)[None]
-        scores[~permitted(batch.eligible, np.array([user]), rows)[0]] = -np.inf
-        return scores
-
-    def _scores(self, batch: _Batch, rows: IntArray) -> FloatArray:
-        """An item's score does not depend on the other candidates, so it can be asked later."""
-        if batch.to_rank is not None:
-            ranked = self._rank(batch, rows)
-            return _scores_in((ranked.rows, ranked.scores), rows)
-        if batch.vectors is None:
-            return self._global("trending").scores[rows]
-        return np.einsum("ukd,ud->uk", self.catalogue.vectors(rows), batch.vectors)
+def ruled_out(histories: Histories, seen: Seen, repeats: bool) -> LongArray:
+    """The keys of the users' own items that `--seen` leaves out."""
+    if seen == "exclude" or (seen == "auto" and not repeats):
+        return histories.keys()
+    if seen == "keep" or not (histories.weight < 0).any():
+        return np.empty(0, np.int64)
+    last = histories.last_feedback()
+    return last.keys()[last.weight < 0]
 
 
-def _scores_in(found: TopK, rows: IntArray) -> FloatArray:
-    """The scores that `found` has for `rows`."""
-    if not found[0].size:
-        return nothing(*rows.shape)[1]
-    users = np.arange(len(rows))[:, None]
-    keys = pair_keys(users, found[0]).ravel()
-    order = np.argsort(keys)
-    places = np.searchsorted(keys, pair_keys(users, rows), sorter=order)
-    return found[1].ravel()[order[np.minimum(places, len(keys) - 1)]]
+def _alike(requests: Requests) -> Iterator[Indices]:
+    kinds = requests.personalized + 2 * requests.has_cart
+    if requests.candidates is not None:
+        kinds += 4 * requests.candidates.given
+    return (np.flatnonzero(kinds == kind) for kind in np.unique(kinds))
+
+
+def _as_events(requests: Requests, end: int | None) -> Histories:
+    """Each cart as plain events at the end of the log."""
+    if requests.cart is None:
+        return Histories.empty(len(requests))
+    count = len(requests.cart.rows)
+    times, weights = np.full(count, end or 0, np.int64), np.ones(count, np.float32)
+    return Histories(requests.cart.offsets, requests.cart.rows, times, weights)

@@ -1,44 +1,178 @@
-"""What a list may hold. Checking rules needs no TensorFlow."""
+"""What a list may hold, and how it is cut. Checking these needs no TensorFlow."""
 
 import numbers
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
-from typing import Literal
+from typing import Any, Literal, Self, get_args
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 
-from recsys.data.arrays import BoolArray
+from recsys.data.arrays import BoolArray, FloatArray
 from recsys.errors import InputError
+from recsys.messages import listing, quoted
+from recsys.serving.engine import item_sql
 
-Seen = Literal["auto", "exclude", "keep"]
+Seen = Literal["auto", "exclude", "keep", "only"]
 Stage = Literal["final", "retrieval"]
+
+USUAL_K = 10
+OUTPUT_COLUMNS = (
+    "user_id", "item_id", "similar_item_id", "score", "rank", "personalized", "reason",
+    "reason_item_id",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
 class Rules:
-    """The options of `recommend` that hold for every user of a job."""
+    """The business rules that hold for every list of a job."""
 
     seen: Seen = "auto"
     where: str | None = None
     max_per: Mapping[str, int] = field(default_factory=dict)
     stage: Stage = "final"
     exact: bool = False
+    max_repeats: int | None = None
+    boost: str | None = None
+    reserve: Mapping[str, int] = field(default_factory=dict)
+    """For each condition, the places that go to items which meet it."""
+    params: Mapping[str, Any] = field(default_factory=dict)
+    """The value of each `$name` in the SQL."""
 
     def __post_init__(self) -> None:
-        if self.seen not in ("auto", "exclude", "keep"):
-            raise InputError(f"seen cannot be {self.seen!r}. Use auto, exclude or keep.")
-        if self.stage not in ("final", "retrieval"):
+        if self.seen not in get_args(Seen):
+            raise InputError(f"seen cannot be {self.seen!r}. Use auto, exclude, keep or only.")
+        if self.stage not in get_args(Stage):
             raise InputError(f"stage cannot be {self.stage!r}. Use final or retrieval.")
+        for name, example in {
+            "max_per": "'brand'",
+            "reserve": "'on_sale'",
+            "params": "'n'",
+        }.items():
+            given = getattr(self, name)
+            if not isinstance(given, Mapping) or not all(isinstance(key, str) for key in given):
+                raise InputError(f"{name} cannot be {given!r}. Write it as in {{{example}: 2}}.")
+        for name, sql in {"where": self.where, "boost": self.boost}.items():
+            if not isinstance(sql, str | None):
+                raise InputError(f"{name} cannot be {sql!r}. Give one SQL expression as text.")
         for column, most in self.max_per.items():
             check_count(f"The limit per {column!r}", most)
+        for condition, places in self.reserve.items():
+            check_count(f"The places reserved for {condition!r}", places)
+        if self.max_repeats is not None:
+            check_count("The limit of repeats", self.max_repeats, least=0)
+        if self.seen == "only" and self.max_repeats == 0:
+            raise InputError("`seen only` lists nothing but repeats. Drop it, or allow repeats.")
+
+    @property
+    def expressions(self) -> list[str]:
+        return [sql for sql in (self.where, self.boost, *self.reserve) if sql is not None]
+
+    @property
+    def parameters(self) -> set[str]:
+        return {name for sql in self.expressions for name in item_sql.parameters(sql)}
+
+    def check(self, items: pa.Table) -> None:
+        """Refuse rules that do not fit these item columns."""
+        ItemRules.of(items, np.ones(len(items), bool), self)
+        for column in self.max_per:
+            find_column(items, column)
 
 
-def check_count(name: str, count: object) -> None:
-    if isinstance(count, bool) or not isinstance(count, numbers.Integral) or int(count) < 1:
-        raise InputError(f"{name} cannot be {count!r}. Give a whole number of 1 or more.")
+@dataclass(frozen=True)
+class ItemRules:
+    """What the rules' SQL says of each item, at the moment that it was run."""
+
+    allowed: BoolArray
+    log_boost: FloatArray | None
+    reserved: list[BoolArray]
+
+    @classmethod
+    def of(cls, items: pa.Table, listed: BoolArray, rules: Rules) -> Self:
+        given, needed = {name.lower() for name in rules.params}, rules.parameters
+        if missing := sorted(needed - given):
+            raise InputError(f"The SQL has no value for ${missing[0]}. Give it in `params`.")
+        if unused := sorted(given - needed):
+            raise InputError(f"params: no SQL in use has {listing(unused)}. Leave it out.")
+
+        def among(rows: BoolArray, condition: str) -> BoolArray:
+            return rows & item_sql.matching(items, condition, rules.params)
+
+        allowed = listed if rules.where is None else among(listed, rules.where)
+        boost = None if rules.boost is None else _log_boost(items, allowed, rules.boost, rules)
+        return cls(allowed, boost, [among(allowed, condition) for condition in rules.reserve])
+
+    def equals(self, other: Self) -> bool:
+        return all(np.array_equal(getattr(self, n), getattr(other, n)) for n in vars(self))
+
+
+@dataclass(frozen=True)
+class ListOptions:
+    """What one call asks of its lists, beside the rules."""
+
+    k: int | None = None
+    """Unset: all of a request's own candidates, and otherwise `USUAL_K`."""
+    exclude: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()
+    """Item columns to add to the result."""
+    explain: bool = False
+    offset: int = 0
+
+    def __post_init__(self) -> None:
+        check_count("k", USUAL_K if self.k is None else self.k)
+        check_count("offset", self.offset, least=0)
+        if taken := [name for name in self.columns if name.lower() in OUTPUT_COLUMNS]:
+            raise InputError(
+                f"The item column {quoted(taken[0])} cannot be added, since the result has a "
+                "column of that name. Rename it in the catalogue."
+            )
+
+    def depth(self, candidates: int | None = None) -> int:
+        """The length of the list that the result is cut from."""
+        if self.k is None and candidates is not None:
+            return candidates
+        return self.offset + (self.k or USUAL_K)
+
+    def check(self, rules: Rules, items: pa.Table) -> None:
+        for column in self.columns:
+            find_column(items, column)
+        if (places := sum(rules.reserve.values())) > self.depth():
+            raise InputError(
+                f"{places:,} places are reserved in a list of {self.depth():,}. "
+                "Reserve fewer, or raise k."
+            )
+
+
+def parse_reserve(option: str) -> tuple[str, int]:
+    """
+    >>> parse_reserve("2=price >= 10")
+    ('price >= 10', 2)
+    """
+    if match := re.fullmatch(r"\s*(\d{1,9})\s*=(.+)", option, re.DOTALL | re.ASCII):
+        return match[2].strip(), int(match[1])
+    raise InputError(f'A reserve cannot be {option!r}. Write it as in "2=on_sale".')
+
+
+def reserved_places(reserves: Iterable[tuple[str, int]]) -> dict[str, int]:
+    """A condition that comes twice gets the larger number."""
+    places: dict[str, int] = {}
+    for condition, count in reserves:
+        places[condition] = max(count, places.get(condition, 0))
+    return places
+
+
+def joined_sql(expressions: Sequence[str], operator: str) -> str | None:
+    if len(expressions) < 2:
+        return next(iter(expressions), None)
+    # The line break ends a comment.
+    return f" {operator} ".join(f"({sql}\n)" for sql in expressions)
+
+
+def check_count(name: str, count: object, least: int = 1) -> None:
+    if isinstance(count, bool) or not isinstance(count, numbers.Integral) or int(count) < least:
+        raise InputError(f"{name} cannot be {count!r}. Give a whole number of {least} or more.")
 
 
 def find_column(items: pa.Table, name: str) -> pa.ChunkedArray:
@@ -50,25 +184,13 @@ def find_column(items: pa.Table, name: str) -> pa.ChunkedArray:
     raise InputError(f"The items have no column {name!r}. Did you mean {nearest!r}?")
 
 
-def matching(items: pa.Table, condition: str) -> BoolArray:
-    """Which items meet an SQL condition. It is one expression, and it can reach no file."""
-    settings: dict[str, str | bool | int | float | list[str]] = {
-        "enable_external_access": False,
-        "autoinstall_known_extensions": False,
-        "autoload_known_extensions": False,
-        "python_enable_replacements": False,
-    }
-    try:
-        with duckdb.connect(config=settings) as connection:
-            test = duckdb.SQLExpression(condition).cast("BOOLEAN")
-            answers = connection.from_arrow(items).select(test).to_arrow_table().column(0)
-    except duckdb.Error as error:
-        cause = str(error).splitlines()[0]
-    else:
-        if len(answers) == len(items):
-            return np.asarray(answers.fill_null(False).to_numpy(), bool)
-        cause = "it does not give one answer for each item"
-    raise InputError(
-        f"The condition {condition!r} cannot be used: {cause}. Write one SQL condition on the "
-        f"item columns ({', '.join(items.column_names)}), with text in single quotes."
-    )
+def _log_boost(items: pa.Table, allowed: BoolArray, boost: str, rules: Rules) -> FloatArray:
+    factors = np.where(allowed, item_sql.numbers(items, boost, rules.params), 1)
+    if len(faulty := np.flatnonzero(~((factors > 0) & np.isfinite(factors)))):
+        value = "null" if np.isnan(factors[faulty[0]]) else f"{factors[faulty[0]]:g}"
+        raise InputError(
+            f"The boost {boost!r} must be a positive number, but is {value} for the item "
+            f"{quoted(items.column(0)[faulty[0]].as_py())} ({len(faulty):,} such in all). "
+            "Use coalesce(..., 1) for missing values, and a condition to leave items out."
+        )
+    return np.log(factors).astype(np.float32)

@@ -15,6 +15,8 @@ SCORES_AT_ONCE, FEWEST_QUERIES, MOST_SCORES = 4_000_000, 32, 16_000_000
 NARROW_SHARE = 0.05
 """A filter that leaves less of the catalogue than this is searched exactly."""
 DEEPEST_SEARCH = 4096
+MOST_BOOSTED = 50_000
+"""In a larger catalogue, a boost adds candidates from only this many of the most boosted items."""
 
 TopK = tuple[IntArray, FloatArray]
 """`[users, n]` rows and scores, best first, padded with -1 and -inf."""
@@ -31,6 +33,16 @@ def best(rows: IntArray, scores: FloatArray, n: int) -> TopK:
     scores = np.where(rows >= 0, scores, np.float32(-np.inf))
     top = tf.math.top_k(scores, min(n, scores.shape[1]))
     return _padded(np.take_along_axis(rows, top.indices.numpy(), 1), top.values.numpy(), n)
+
+
+def values_at(rows: IntArray, values: np.ndarray, wanted: IntArray) -> np.ndarray:
+    """For each of `wanted[i]`, its first value in line `i`. One that is absent gets any value."""
+    if not rows.size:
+        return np.full(wanted.shape, -1, values.dtype)
+    lines = np.arange(len(rows))[:, None]
+    keys = pair_keys(lines, rows).ravel()
+    order = np.argsort(keys, kind="stable")
+    return values.ravel()[order[find(keys[order], pair_keys(lines, wanted))[0]]]
 
 
 def nothing(users: int, n: int) -> TopK:
@@ -53,6 +65,69 @@ def _first(keep: BoolArray, rows: IntArray, scores: FloatArray, n: int) -> TopK:
     first_rows, first_scores = nothing(len(keep), n)
     first_rows[filled], first_scores[filled] = rows[keep], scores[keep]
     return first_rows, first_scores
+
+
+class Searches:
+    """The searches over one set of allowed items. Each is built when it is first used."""
+
+    def __init__(
+        self, catalogue: Catalogue, allowed: BoolArray, log_boost: FloatArray | None, exact: bool
+    ) -> None:
+        self.catalogue, self.model = catalogue, catalogue.model
+        self.allowed, self.log_boost = allowed, log_boost
+        self.qualifying = int(allowed.sum())
+        self.nearest = NearestSearch(catalogue, allowed, exact)
+        self._by_score: dict[str, PopularitySearch] = {}
+
+    def by_score(self, source: str) -> "PopularitySearch":
+        if source not in self._by_score:
+            scores = self.catalogue.item_scores(source)
+            self._by_score[source] = PopularitySearch(scores, self.allowed)
+        return self._by_score[source]
+
+    def first_stage(
+        self, queries: FloatArray | None, users: Indices, eligible: CandidateFilter, n: int
+    ) -> TopK:
+        """The items nearest to the queries or, without any, what is trending."""
+        if queries is None:
+            return self.by_score("trending").top(users, eligible, n)
+        return self.nearest.top(queries, users, eligible, n)
+
+    def boosted(
+        self, queries: FloatArray | None, users: Indices, eligible: CandidateFilter, n: int
+    ) -> IntArray:
+        """The rows of `first_stage`, with the boost counted."""
+        if self.log_boost is None:
+            return self.first_stage(queries, users, eligible, n)[0]
+        if queries is None:
+            return self._boosted_trending.top(users, eligible, n)[0]
+        rows, scores = self._most_boosted.top(queries, users, eligible, n)
+        if self.qualifying <= MOST_BOOSTED:
+            return rows
+        near, cosines = self.nearest.top(queries, users, eligible, n)
+        near[np.isin(near, self._most_boosted.rows)] = -1
+        return best(np.hstack([rows, near]), np.hstack([scores, cosines + self._bias[near]]), n)[0]
+
+    @cached_property
+    def _bias(self) -> FloatArray:
+        """The boost on the scale of a cosine."""
+        boost = (
+            np.zeros(len(self.allowed), np.float32) if self.log_boost is None else self.log_boost
+        )
+        return boost * np.float32(self.model.config.temperature)
+
+    @cached_property
+    def _boosted_trending(self) -> "PopularitySearch":
+        return PopularitySearch(
+            self.catalogue.item_scores("trending") + self._bias / self.model.config.temperature,
+            self.allowed,
+        )
+
+    @cached_property
+    def _most_boosted(self) -> "_Subset":
+        rows = self.by_score("trending").rows
+        rows = np.sort(rows[np.argsort(-self._bias[rows], kind="stable")[:MOST_BOOSTED]])
+        return _Subset(self.catalogue, rows, self._bias[rows])
 
 
 class PopularitySearch:
@@ -118,8 +193,10 @@ class NearestSearch:
 class _Subset:
     """Exact search over some rows."""
 
-    def __init__(self, catalogue: Catalogue, rows: IntArray) -> None:
-        self.rows = rows
+    def __init__(
+        self, catalogue: Catalogue, rows: IntArray, bias: FloatArray | None = None
+    ) -> None:
+        self.rows, self._bias = rows, bias
         self._vectors = tf.constant(catalogue.vectors(rows))
 
     def scores(self, queries: FloatArray) -> FloatArray:
@@ -141,6 +218,7 @@ class _Subset:
         for start in range(0, len(users), step):
             part = order[start : start + step]
             products = tf.matmul(queries[part], self._vectors, transpose_b=True)
+            products = products if self._bias is None else products + self._bias
             top = tf.math.top_k(products, min(int(depths[part].max()), len(self.rows)))
             found = self.rows[top.indices.numpy()]
             keep = permitted(eligible, users[part], found)

@@ -1,47 +1,37 @@
 """Lists by raw ids, for one bundle with one set of fresh events, catalogue and rules."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recsys.data.arrays import FloatArray, Indices, IntArray, LongArray
+from recsys.data.arrays import Indices, IntArray, LongArray
 from recsys.data.dataset import Events
 from recsys.data.histories import Histories
-from recsys.data.requests import Requests
+from recsys.data.requests import ItemLists, Requests, positions_in
 from recsys.serving.bundle.load import Bundle
+from recsys.serving.engine.audience import Audience
 from recsys.serving.engine.catalogue import Catalogue
 from recsys.serving.engine.fresh_events import FreshEvents
-from recsys.serving.engine.pipeline import RecommendationPipeline, Recommendations
-from recsys.serving.engine.rules import Rules
-from recsys.serving.engine.search import TopK, nothing
+from recsys.serving.engine.pipeline import RecommendationPipeline
+from recsys.serving.engine.reasons import REASONS
+from recsys.serving.engine.results import Entries, Recommendations
+from recsys.serving.engine.rules import ListOptions, find_column
+from recsys.serving.engine.unknown_items import with_unknown_candidates
+from recsys.serving.engine.user_items import UserItems, owners
+
+Related = Literal["similar", "together"]
 
 BATCH_CANDIDATES = 100_000
 """Users are served in batches of about this many candidates, which bounds memory for any `k`."""
 FEWEST_ALIKE, SLACK, LONG = 64, 14, 64
 """A batch costs as much as 40 more users do; past `LONG` events, candidates stop growing."""
-
-LIST_COLUMNS = pa.schema(
-    [
-        ("user_id", pa.string()),
-        ("item_id", pa.string()),
-        ("score", pa.float32()),
-        ("rank", pa.int32()),
-        ("personalized", pa.bool_()),
-    ]
-)
-SIMILAR_COLUMNS = pa.schema(
-    [
-        ("item_id", pa.string()),
-        ("similar_item_id", pa.string()),
-        ("score", pa.float32()),
-        ("rank", pa.int32()),
-    ]
-)
 
 
 def catalogue_of(bundle: Bundle, current_items: pa.Table | None = None) -> Catalogue:
@@ -67,13 +57,13 @@ def batches_alike(lengths: LongArray, most: int) -> list[Indices]:
 
 
 class Service:
-    """Build it once for a job or a filter, and ask it often. Safe to share between threads."""
+    """Build it once for a set of rules, and ask it often. Safe to share between threads."""
 
     def __init__(
-        self, bundle: Bundle, catalogue: Catalogue, rules: Rules, fresh: FreshEvents | None = None
+        self, bundle: Bundle, pipeline: RecommendationPipeline, fresh: FreshEvents | None = None
     ) -> None:
-        self.bundle, self.catalogue, self.fresh = bundle, catalogue, fresh
-        self.pipeline = RecommendationPipeline(catalogue, rules)
+        self.bundle, self.pipeline, self.fresh = bundle, pipeline, fresh
+        self.catalogue = pipeline.catalogue
 
     def user_ids(self) -> Iterator[pa.Array]:
         """Every known user once, in parts: the bundle's, then those with only fresh events."""
@@ -97,55 +87,115 @@ class Service:
             histories = histories.extended(recent, end)
         return replace(requests, histories=histories)
 
-    def lists(
-        self, requests: Requests, k: int, exclude: Sequence[str] = (), pool: Executor | None = None
+    def recommend(
+        self,
+        requests: Requests,
+        options: ListOptions,
+        items: UserItems | None = None,
+        pool: Executor | None = None,
     ) -> Recommendations:
         """Several batches run on the `pool`, if there is one."""
-        excluded = self._known_rows(exclude)
-        rows, scores = nothing(len(requests), max(1, min(k, self.pipeline.qualifying)))
-        personalized = np.zeros(len(requests), bool)
+        items = items or UserItems()
+        cart, candidates = self._rows(items.cart), self._rows(items.candidates)
+        exclude = self._rows(items.exclude)
+        requests = replace(requests, cart=cart, candidates=candidates, exclude=exclude)
+        self._check(options, "cart" if requests.has_cart.any() else None)
+        entries = self._in_batches(requests, options, self.pipeline.lists, pool)
+        found = self._named(entries, options)
+        if self._lists_unknown_items:
+            never = (*options.exclude, *self.bundle.manifest.data.item_ids.ignored)
+            found = with_unknown_candidates(
+                found, items, self.catalogue, replace(options, exclude=never)
+            )
+        unknown = len(items.cart.flatten()) - len(cart.rows) if items.cart and cart else 0
+        ignored = {"unknown item in a cart": unknown} if unknown else {}
+        return replace(_paged(found, options), personalized=requests.personalized, ignored=ignored)
 
-        def serve(users: Indices) -> Recommendations:
-            return self.pipeline.lists(requests.take(users), k, excluded)
+    def trending(self, options: ListOptions) -> Recommendations:
+        """The list of a user about whom nothing is known."""
+        self._check(options)
+        nobody = self._carts(np.full(1, -1, np.int32))
+        return _paged(self._named(self.pipeline.lists(nobody, options), options), options)
 
-        batches = batches_alike(requests.histories.lengths, self._batch_size(k))
+    def related(self, kind: Related, ids: pa.Array, options: ListOptions) -> Recommendations:
+        """Similar items, or those chosen together, for each id; none for an unknown one."""
+        self._check(options, "together" if kind == "together" else None)
+        rows = self.catalogue.rows_of(ids.to_pylist())
+        known = np.flatnonzero(rows >= 0)
+        lists = partial(self.pipeline.lists, of_cart="together")
+        make = self.pipeline.similar if kind == "similar" else lists
+        entries = self._in_batches(self._carts(rows[known]), options, make).moved(known)
+        return _paged(self._named(entries, options), options)
+
+    def audience(
+        self, ids: pa.Array, options: ListOptions, pool: Executor | None = None
+    ) -> pa.Table:
+        """The users most likely to choose each item. They are read in parts."""
+        self._check(options)
+        rows = self.catalogue.rows_of(ids.to_pylist())
+        wanted = (
+            (rows >= 0)
+            & self.pipeline.items.allowed[rows]
+            & (positions_in(pa.array(options.exclude, pa.string()), ids) < 0)
+        )
+        audience = Audience(self.catalogue, rows[wanted], self.pipeline.rules.seen)
+        entries, users = audience.best(self.user_ids(), self.requests, options.depth(), pool)
+        found = self._named(entries, options)
+        return found.lines.add_column(1, "user_id", users)
+
+    @property
+    def _lists_unknown_items(self) -> bool:
+        """Nothing shows that an unknown item meets a condition, or that it is the user's own."""
+        rules = self.pipeline.rules
+        return rules.where is None and rules.seen != "only" and self.catalogue.is_trained
+
+    def _check(self, options: ListOptions, placement: str | None = None) -> None:
+        options.check(self.pipeline.rules, self.catalogue.table)
+        self.bundle.manifest.require(placement, "explain" if options.explain else None)
+
+    def _carts(self, rows: IntArray) -> Requests:
+        cart = ItemLists.of(np.arange(len(rows)), rows, np.ones(len(rows), bool))
+        return Requests.anonymous(cart, self.bundle.manifest.data.user_features)
+
+    def _rows(self, lists: pa.LargeListArray | None) -> ItemLists | None:
+        if lists is None:
+            return None
+        rows = self.catalogue.rows_of(lists.flatten().to_pylist())
+        return ItemLists.of(owners(lists), rows, lists.is_valid().to_numpy(zero_copy_only=False))
+
+    def _in_batches(
+        self,
+        requests: Requests,
+        options: ListOptions,
+        make: Callable[[Requests, ListOptions], Entries],
+        pool: Executor | None = None,
+    ) -> Entries:
+        def serve(places: Indices) -> Entries:
+            return make(requests.take(places), options).moved(places)
+
+        lengths = requests.histories.lengths
+        widest = min(options.depth(), self.pipeline.qualifying)
+        if requests.candidates is not None:
+            widest = max(widest, requests.candidates.lengths.max(initial=0))
+        if self.pipeline.rules.seen == "only":
+            widest = max(widest, min(lengths.max(initial=0), self.pipeline.qualifying))
+        batches = batches_alike(lengths, max(1, BATCH_CANDIDATES // (widest + 180)))
         parts = pool.map(serve, batches) if pool and len(batches) > 1 else map(serve, batches)
-        for users, part in zip(batches, parts, strict=True):
-            rows[users], scores[users] = part.rows, part.scores
-            personalized[users] = part.personalized
-        return Recommendations(rows, scores, personalized)
+        return Entries.joined(list(parts))
 
-    def neighbours(self, ids: pa.Array, k: int, exclude: Sequence[str] = ()) -> TopK:
-        """Similar items for each id; none for an id that the catalogue does not know."""
-        asked, excluded = self.catalogue.rows_of(ids.to_pylist()), self._known_rows(exclude)
-        known = np.flatnonzero(asked >= 0)
-        rows, scores = nothing(len(ids), max(1, min(k, self.pipeline.qualifying)))
-        size = self._batch_size(k)
-        for start in range(0, len(known), size):
-            places = known[start : start + size]
-            rows[places], scores[places] = self.pipeline.similar(asked[places], k, excluded)
-        return rows, scores
+    def _named(self, entries: Entries, options: ListOptions) -> Recommendations:
+        ids, rows = self.catalogue.ids, entries["row"]
+        columns = {"item_id": ids.take(rows), "score": entries["score"], "rank": entries["rank"]}
+        if options.explain:
+            causes = entries["reason_row"]
+            columns["reason"] = pa.array(REASONS).take(entries["reason"])
+            columns["reason_item_id"] = ids.take(pa.array(causes, mask=causes < 0))
+        columns |= {n: find_column(self.catalogue.table, n).take(rows) for n in options.columns}
+        return Recommendations(entries["request"], pa.table(columns))
 
-    def recommend(self, ids: pa.Array, k: int, exclude: Sequence[str] = ()) -> pa.Table:
-        lists = self.lists(self.requests(ids), k, exclude)
-        owners, columns = self._columns(ids, lists.rows, lists.scores)
-        return pa.table([*columns, lists.personalized[owners]], schema=LIST_COLUMNS)
 
-    def similar(self, ids: pa.Array, k: int, exclude: Sequence[str] = ()) -> pa.Table:
-        _, columns = self._columns(ids, *self.neighbours(ids, k, exclude))
-        return pa.table(columns, schema=SIMILAR_COLUMNS)
-
-    def _known_rows(self, ids: Sequence[str]) -> IntArray:
-        rows = self.catalogue.rows_of(ids)
-        return rows[rows >= 0]
-
-    def _batch_size(self, k: int) -> int:
-        return max(1, BATCH_CANDIDATES // (min(k, self.pipeline.qualifying) + 180))
-
-    def _columns(
-        self, ids: pa.Array, rows: IntArray, scores: FloatArray
-    ) -> tuple[np.ndarray, list[object]]:
-        owners, places = np.nonzero(rows >= 0)
-        items = self.catalogue.ids.take(rows[owners, places])
-        ranks = (places + 1).astype(np.int32)
-        return owners, [ids.take(owners), items, scores[owners, places], ranks]
+def _paged(found: Recommendations, options: ListOptions) -> Recommendations:
+    if not options.offset:
+        return found
+    kept = found.lines["rank"].to_numpy() > options.offset
+    return Recommendations(found.request[kept], found.lines.filter(kept))

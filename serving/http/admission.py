@@ -2,7 +2,7 @@
 
 import asyncio
 import hmac
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -11,7 +11,6 @@ from pydantic import ValidationError
 from starlette.requests import ClientDisconnect
 
 from recsys.errors import InputError
-from recsys.messages import listing, quoted
 from recsys.resources import cores
 from recsys.serving.http.body_shape import check_shape
 from recsys.serving.http.schemas import MAX_BODY_BYTES, ListRequest
@@ -24,8 +23,8 @@ T = TypeVar("T")
 class Admission:
     """Used only from the event loop, so its count needs no lock."""
 
-    def __init__(self, key: str | None, max_pending: int, filters: Collection[str]) -> None:
-        self._key, self._max_pending, self._filters = key, max_pending, filters
+    def __init__(self, key: str | None, max_pending: int) -> None:
+        self._key, self._max_pending = key, max_pending
         # More threads than cores, so that a small request need not wait for large ones.
         self._pool = ThreadPoolExecutor(cores() + 2)
         self.pending = 0
@@ -63,14 +62,11 @@ class Admission:
             first = error.errors(include_input=False, include_url=False)[0]
             place = ".".join(str(step)[:60] for step in first["loc"] if step not in _BRANCHES)
             raise HTTPException(422, f"{place or 'body'}: {first['msg']}.") from None
-        if parsed.filter is not None and parsed.filter not in self._filters:
-            known = f"Use {listing(self._filters)}" if self._filters else "This server has none"
-            raise HTTPException(422, f"filter: {quoted(parsed.filter)} is unknown. {known}.")
         return parsed
 
 
 # What pydantic adds to the place of an error in a value that may have several types.
-_BRANCHES = ("constrained-str", "int", "float")
+_BRANCHES = ("constrained-str", "int", "float", "bool")
 
 
 async def _body(request: Request) -> bytes:

@@ -13,7 +13,7 @@ from recsys.serving.http.admission import Admission
 from recsys.serving.http.metrics import Metrics, MetricsMiddleware
 from recsys.serving.http.openapi import ERRORS, describe, list_route
 from recsys.serving.http.reloader import Reloader
-from recsys.serving.http.schemas import Health, RecommendRequest, SimilarRequest
+from recsys.serving.http.schemas import Health, RecommendRequest, SimilarRequest, TrendingRequest
 from recsys.serving.http.snapshot import ListResponse
 
 _METRICS: dict[int | str, dict[str, Any]] = {
@@ -29,8 +29,7 @@ def create_app(reloader: Reloader, key: str | None, max_pending: int) -> FastAPI
         redoc_url=None,
         swagger_ui_parameters={"validatorUrl": None, "tryItOutEnabled": True},
     )
-    filters = [name for name in reloader.filters if name is not None]
-    admission, telemetry = Admission(key, max_pending, filters), Metrics(reloader)
+    admission, telemetry = Admission(key, max_pending), Metrics(reloader)
     telemetry.pending.set_function(lambda: admission.pending)
     app.add_middleware(MetricsMiddleware, metrics=telemetry)
 
@@ -47,8 +46,18 @@ def create_app(reloader: Reloader, key: str | None, max_pending: int) -> FastAPI
 
     @app.post("/v1/similar", **list_route(SimilarRequest, schemas.SimilarAnswer))
     async def similar(request: Request) -> Response:
-        """Related items for each item."""
+        """Similar items for each item."""
         return respond(await admission.handle(request, SimilarRequest, reloader.snapshot.similar))
+
+    @app.post("/v1/together", **list_route(SimilarRequest, schemas.SimilarAnswer))
+    async def together(request: Request) -> Response:
+        """What is bought with each item."""
+        return respond(await admission.handle(request, SimilarRequest, reloader.snapshot.together))
+
+    @app.post("/v1/trending", **list_route(TrendingRequest, schemas.TrendingAnswer))
+    async def trending(request: Request) -> Response:
+        """What is chosen now."""
+        return respond(await admission.handle(request, TrendingRequest, reloader.snapshot.trending))
 
     @app.get("/healthz")
     async def health() -> Health:
@@ -65,5 +74,5 @@ def create_app(reloader: Reloader, key: str | None, max_pending: int) -> FastAPI
     async def home() -> Response:
         return RedirectResponse("docs")
 
-    describe(app, reloader, filters, has_key=key is not None)
+    describe(app, reloader, has_key=key is not None)
     return app

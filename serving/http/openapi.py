@@ -3,13 +3,14 @@
 Anybody may read it, so an example never names a real user.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any
 
 from fastapi import FastAPI
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
+from recsys.serving.engine.rules import OUTPUT_COLUMNS
 from recsys.serving.http import schemas
 from recsys.serving.http.reloader import Reloader
 
@@ -17,7 +18,7 @@ ERRORS = {
     401: "The server has a key, and the request does not.",
     408: "The body came too slowly.",
     413: f"The body is over {schemas.MAX_BODY_BYTES:,} bytes.",
-    422: "The body is not as described, is past a limit, or names an unknown filter.",
+    422: "The body is not as described, is past a limit, or names a rule that the server lacks.",
     503: "The server is overloaded.",
 }
 _REFERENCE = "#/components/schemas/{model}"
@@ -32,12 +33,18 @@ EXAMPLES: dict[type[BaseModel], Examples] = {
             "users": [{"user_id": _VISITOR, "recent_events": [{"item_id": items[0]}]}],
             "k": 5,
         },
+        "What completes a cart, with reasons": {
+            "users": [{"cart": items[:2]}],
+            "k": 5,
+            "explain": True,
+        },
         "By id alone: put in one of your users, since an unknown one gets the fallback list": {
             "users": [{"user_id": _VISITOR}],
             "k": 5,
         },
     },
     schemas.SimilarRequest: lambda items: {"A popular item": {"items": items[:1], "k": 5}},
+    schemas.TrendingRequest: lambda items: {"The top five": {"k": 5}},
 }
 """Every list route's request needs an entry."""
 
@@ -54,13 +61,27 @@ def list_route(request: type[BaseModel], response: type[BaseModel]) -> dict[str,
     }
 
 
-def describe(app: FastAPI, reloader: Reloader, filters: Collection[str], *, has_key: bool) -> None:
-    """Add the requests, this server's filters and its key to what FastAPI has found."""
+def describe(app: FastAPI, reloader: Reloader, *, has_key: bool) -> None:
+    """Add the requests, this server's named rules and its key to what FastAPI has found."""
     spec = app.openapi()
     operations = [each for methods in spec["paths"].values() for each in methods.values()]
     _, found = models_json_schema([(r, "validation") for r in EXAMPLES], ref_template=_REFERENCE)
+    rules = reloader.rules
     for request in EXAMPLES:
-        found["$defs"][request.__name__]["properties"]["filter"]["enum"] = [*filters, None]
+        properties = found["$defs"][request.__name__]["properties"]
+        for key, names in {
+            "filter": rules.filters,
+            "boost": rules.boosts,
+            "reserve": rules.reserves,
+        }.items():
+            if key in properties:
+                name = {"type": "string", "enum": list(names)}
+                given = [name, {"type": "array", "items": name, "maxItems": schemas.MAX_NAMES}]
+                properties[key]["anyOf"] = [*(given if names else []), {"type": "null"}]
+        known = sorted({name for each in rules.each() for name in each.params})
+        properties["params"] |= (
+            {"propertyNames": {"enum": known}} if known else {"maxProperties": 0}
+        )
     spec["components"]["schemas"] |= found["$defs"]
     if has_key:
         spec["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
@@ -70,6 +91,8 @@ def describe(app: FastAPI, reloader: Reloader, filters: Collection[str], *, has_
     by_reference = {_REFERENCE.format(model=r.__name__): make for r, make in EXAMPLES.items()}
 
     def with_current_examples() -> dict[str, Any]:
+        for request in EXAMPLES:
+            _name_columns(found["$defs"][request.__name__], reloader.snapshot.columns)
         items = reloader.snapshot.popular_items
         for operation in operations:
             if "requestBody" in operation:
@@ -79,3 +102,13 @@ def describe(app: FastAPI, reloader: Reloader, filters: Collection[str], *, has_
         return spec
 
     app.openapi = with_current_examples  # type: ignore[method-assign]
+
+
+def _name_columns(request: dict[str, Any], columns: list[str]) -> None:
+    properties, added = (
+        request["properties"],
+        [c for c in columns if c.lower() not in OUTPUT_COLUMNS],
+    )
+    properties["max_per"]["propertyNames"] = {"enum": columns}
+    names = {"items": {"enum": added}, "maxItems": schemas.MAX_NAMES}
+    properties["columns"] |= names if added else {"items": {"type": "string"}, "maxItems": 0}

@@ -4,7 +4,7 @@ import gc
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,8 +13,8 @@ from recsys.errors import RecsysError
 from recsys.resources import cores
 from recsys.serving.bundle.load import open_bundle
 from recsys.serving.engine.inputs import InputPaths, Inputs
-from recsys.serving.engine.rules import Rules
 from recsys.serving.http.file_signatures import Signatures, Tick, signatures_of
+from recsys.serving.http.named_rules import NamedRules
 from recsys.serving.http.snapshot import Snapshot
 from recsys.storage import ObjectPath, parse_place
 
@@ -34,17 +34,17 @@ class Reloader:
         paths: InputPaths,
         signatures: Signatures,
         inputs: Inputs,
-        filters: Mapping[str | None, Rules],
+        rules: NamedRules,
     ) -> None:
         """`signatures` were taken before `inputs` were read, so that no change can be missed."""
-        self.filters, self.stale = filters, False
+        self.rules, self.stale = rules, False
         self.on_failure: Callable[[], None] = lambda: None
         self._paths, self._pool = paths, ThreadPoolExecutor(cores())
         self._loaded, self._seen = dict(signatures), signatures
         self._failed: tuple[Signatures, float] = ({}, 0.0)
         """The signatures of the paths that last failed, and when to try them again."""
         self.snapshot = Snapshot(
-            inputs, open_bundle(inputs.folder, inputs.manifest), filters, self._pool
+            inputs, open_bundle(inputs.folder, inputs.manifest), rules, self._pool
         )
         self.snapshot.warm_up()
 
@@ -127,4 +127,4 @@ class Reloader:
             names = names | {name for name in signatures if signatures[name] == self._loaded[name]}
         events = paths.events if "events" in names else None
         items = paths.items if "items" in names else None
-        return Snapshot(inputs.with_files(events, items), bundle, self.filters, self._pool)
+        return Snapshot(inputs.with_files(events, items), bundle, self.rules, self._pool)

@@ -1,14 +1,21 @@
 """The bodies of requests and responses, and the limits on them."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from recsys.plan import Reason
+from recsys.serving.engine.rules import Seen
+
 MAX_BODY_BYTES = 8 * 2**20
 MAX_LISTS, MAX_EVENTS, MAX_K, MAX_EXCLUDED, MAX_TEXT = 1000, 1000, 1000, 10_000, 1024
+MAX_NAMES = 100
 
 Text = Annotated[str, Field(max_length=MAX_TEXT)]
 Id = Annotated[Text | int, Field(description="Ids are text; a whole number stands for its digits.")]
+ItemIds = Annotated[list[Id], Field(max_length=MAX_EXCLUDED, fail_fast=True)]
+Names = Text | Annotated[list[Text], Field(max_length=MAX_NAMES, fail_fast=True)]
+Value = Text | bool | Annotated[int, Field(ge=-(2**63), lt=2**63)] | float | None
 
 
 class _Strict(BaseModel):
@@ -33,29 +40,64 @@ class Event(_Strict):
 class User(_Strict):
     """Who gets a list."""
 
-    user_id: Id
+    user_id: Id | None = Field(default=None, description="Unset for an anonymous visitor.")
     recent_events: list[Event] = Field(default_factory=list, max_length=MAX_EVENTS, fail_fast=True)
+    cart: Annotated[list[Id], Field(max_length=MAX_EVENTS, fail_fast=True)] | None = Field(
+        default=None, description="The list completes these items, and holds none of them."
+    )
+    candidates: ItemIds | None = Field(default=None, description="The list orders only these.")
+    exclude: ItemIds | None = Field(default=None, description="Items that this list may not hold.")
 
 
 class ListRequest(_Strict):
-    """What both kinds of request share."""
+    """What all kinds of request share."""
 
     k: int = Field(default=10, ge=1, le=MAX_K, description="The length of each list.")
-    filter: Text | None = Field(
-        default=None, description="A name given to `recsys serve --filter`."
+    filter: Names | None = Field(
+        default=None, description="Names given to `recsys serve --filter`."
     )
-    exclude: list[Id] = Field(
+    params: dict[Text, Value | Annotated[list[Value], Field(max_length=MAX_K, fail_fast=True)]] = (
+        Field(
+            default_factory=dict,
+            max_length=MAX_NAMES,
+            description="The value of each `$name` in SQL.",
+        )
+    )
+    exclude: ItemIds = Field(default_factory=list, description="Items that no list may hold.")
+    max_per: dict[Text, Annotated[int, Field(ge=1, le=MAX_K)]] = Field(
+        default_factory=dict,
+        max_length=MAX_NAMES,
+        description="By column: the most items with one value.",
+    )
+    offset: int = Field(default=0, ge=0, le=MAX_K, description="Places to skip.")
+    columns: list[Text] = Field(
         default_factory=list,
-        max_length=MAX_EXCLUDED,
+        max_length=MAX_NAMES,
         fail_fast=True,
-        description="Items that no list may hold.",
+        description="Item columns to add.",
     )
+
+
+_CONTRADICTION: dict[str, Any] = {
+    "properties": {"seen": {"const": "only"}, "max_repeats": {"const": 0}},
+    "required": ["seen", "max_repeats"],
+}
 
 
 class RecommendRequest(ListRequest):
-    """Asks for each user's list."""
+    """Asks for each user's list. Without `k`, a user's own candidates are not cut."""
 
+    model_config = ConfigDict(json_schema_extra={"not": _CONTRADICTION})
     users: list[User] = Field(max_length=MAX_LISTS, fail_fast=True)
+    seen: Seen | None = Field(default=None, description="Unset: as the server was started.")
+    max_repeats: int | None = Field(
+        default=None, ge=0, le=MAX_K, description="The most of the user's own items."
+    )
+    boost: Names | None = Field(default=None, description="Names given to `recsys serve --boost`.")
+    reserve: Names | None = Field(
+        default=None, description="Names given to `recsys serve --reserve`."
+    )
+    explain: bool = Field(default=False, description="Add `reason` and `reason_item_id`.")
 
 
 class SimilarRequest(ListRequest):
@@ -64,17 +106,31 @@ class SimilarRequest(ListRequest):
     items: list[Id] = Field(max_length=MAX_LISTS, fail_fast=True)
 
 
-class Scored(BaseModel):
-    """One place in a list."""
+class TrendingRequest(ListRequest):
+    """Asks for what is chosen now."""
 
+
+class Scored(BaseModel):
+    """One place in a list. The `columns` that were asked for are further keys."""
+
+    model_config = ConfigDict(extra="allow")
     item_id: str
-    score: float
+    score: float | None = Field(description="Null for a candidate that the model does not know.")
+    reason: Reason | None = None
+    reason_item_id: str | None = None
+
+
+class TrendingAnswer(BaseModel):
+    """The items, best first."""
+
+    version: str
+    items: list[Scored]
 
 
 class UserList(BaseModel):
     """A user's items, best first."""
 
-    user_id: str
+    user_id: str | None
     items: list[Scored]
     personalized: bool = Field(description="False for the fallback list of an unknown user.")
 
@@ -85,7 +141,8 @@ class RecommendAnswer(BaseModel):
     version: str = Field(description="Names the model that answered.")
     results: list[UserList]
     ignored_events: dict[str, int] = Field(
-        default_factory=dict, description="Recent events left out, by reason. Absent if none."
+        default_factory=dict,
+        description="Recent events and cart items left out, by reason. Absent if none.",
     )
 
 

@@ -1,14 +1,14 @@
 """Starts a server. All that can be checked is checked before TensorFlow loads."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
 from recsys.serving.engine.inputs import InputPaths, Inputs
-from recsys.serving.engine.rules import Rules
 from recsys.serving.http.address import api_key, bind, url_of
 from recsys.serving.http.file_signatures import signatures_of
+from recsys.serving.http.named_rules import NamedRules
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Progress(Protocol):
 
 def serve(
     paths: InputPaths,
-    filters: Mapping[str | None, Rules],
+    rules: NamedRules,
     options: ServerOptions,
     progress: Progress,
     on_ready: Callable[[str, str], None],
@@ -36,15 +36,15 @@ def serve(
     anywhere = options.allow_anonymous or key is not None
     with bind(options.host, options.port, anywhere=anywhere) as listener:
         signatures, inputs = signatures_of(paths), Inputs.read(paths)
-        for rules in filters.values():
-            inputs.check(rules)
+        for each in rules.each():
+            inputs.check(each)
         for notice in inputs.notices():
             progress.notice(notice)
         with progress.stage("Loading and warming up"):
             from recsys.serving.http.reloader import Reloader
             from recsys.serving.http.server import run_server
 
-            reloader = Reloader(paths, signatures, inputs, filters)
+            reloader = Reloader(paths, signatures, inputs, rules)
         del inputs  # Or the first files would stay in memory after a reload.
         version, url = reloader.snapshot.version, url_of(listener)
         run_server(reloader, listener, key, options.max_pending, lambda: on_ready(version, url))

@@ -16,7 +16,7 @@ CurrentItems = Annotated[
     typer.Option("--items", metavar="FILE", help="Today's catalogue: only these are offered."),
 ]
 Seen = Annotated[
-    Literal["auto", "exclude", "keep"],
+    Literal["auto", "exclude", "keep", "only"],
     typer.Option("--seen", help="Seen items: auto keeps them where people come back to items."),
 ]
 MaxPer = Annotated[

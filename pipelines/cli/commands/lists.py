@@ -1,6 +1,6 @@
-"""`recsys recommend` and `recsys similar`."""
+"""The commands that make lists: `recommend`, `similar`, `together`, `trending` and `audience`."""
 
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -16,13 +16,18 @@ from recsys.pipelines.cli.commands.list_options import (
 )
 from recsys.pipelines.cli.commands.options import Verbose
 
+if TYPE_CHECKING:
+    from recsys.serving.batch.plan import Command
+
 Out = Annotated[
     str | None,
     typer.Option(
         metavar="PATH", help="A .csv, .parquet or .jsonl file, a folder for parts, or a URL."
     ),
 ]
-Length = Annotated[int, typer.Option("-k", min=1, metavar="N", help="Items in each list.")]
+Length = Annotated[
+    int | None, typer.Option("-k", min=1, metavar="N", help="The length of each list, usually 10.")
+]
 User = Annotated[
     list[str] | None, typer.Option("--user", metavar="ID", help="Only this user. Repeatable.")
 ]
@@ -55,21 +60,55 @@ BeamOptions = Annotated[
     list[str] | None,
     typer.Argument(metavar="BEAM_OPTIONS", help="After `--`: options for the pipeline."),
 ]
+Columns = Annotated[
+    list[str] | None,
+    typer.Option("--with", metavar="COLUMN", help="Add this item column. Repeatable."),
+]
+Cart = Annotated[
+    str | None, typer.Option(metavar="FILE", help="Users and items: complete these carts.")
+]
+Candidates = Annotated[
+    str | None, typer.Option(metavar="FILE", help="Users and items: order only these.")
+]
+ExcludePairs = Annotated[
+    str | None, typer.Option(metavar="FILE", help="Users and items: list none of these.")
+]
+MaxRepeats = Annotated[
+    int | None, typer.Option(min=0, metavar="N", help="At most N of the user's own items a list.")
+]
+Boost = Annotated[
+    list[str] | None,
+    typer.Option(metavar="SQL", help='A factor for each item, such as "1 + margin".'),
+]
+Reserve = Annotated[
+    list[str] | None,
+    typer.Option(metavar="N=SQL", help="At least N places for such items. Repeatable."),
+]
+Explain = Annotated[bool, typer.Option("--explain", help="Add why each item is listed.")]
+Items = Annotated[list[str], typer.Option("--item", metavar="ID", help="The item. Repeatable.")]
 
 
 def recommend(
     run: RunPath,
     beam_options: BeamOptions = None,
     out: Out = None,
-    k: Length = 10,
+    k: Length = None,
     user: User = None,
     user_ids: UserIds = None,
     events: FreshEvents = None,
     items: CurrentItems = None,
+    cart: Cart = None,
+    candidates: Candidates = None,
     seen: Seen = "auto",
+    max_repeats: MaxRepeats = None,
     where: Where = None,
     max_per: MaxPer = None,
     exclude: Exclude = None,
+    exclude_pairs: ExcludePairs = None,
+    boost: Boost = None,
+    reserve: Reserve = None,
+    columns: Columns = None,
+    explain: Explain = False,
     stage: Stage = "final",
     exact: Exact = False,
     overwrite: Overwrite = False,
@@ -82,17 +121,27 @@ def recommend(
     from recsys.pipelines.cli.output import OutputOptions, write_lists
     from recsys.serving.batch.plan import JobSpec
     from recsys.serving.engine.inputs import InputPaths
-    from recsys.serving.engine.rules import Rules
+    from recsys.serving.engine.rules import (
+        ListOptions,
+        Rules,
+        joined_sql,
+        parse_reserve,
+        reserved_places,
+    )
 
     if runner is not None:
         require_extra("beam", "--runner", "apache_beam")
+    controls = (
+        max_repeats,
+        joined_sql(boost or [], "*"),
+        reserved_places(map(parse_reserve, reserve or ())),
+    )
     spec = JobSpec(
-        InputPaths(run, events, items),
-        k=k,
-        rules=Rules(seen, where, limits_of(max_per), stage, exact),
+        InputPaths(run, events, items, cart, candidates, exclude_pairs),
+        options=ListOptions(k, tuple(exclude or ()), tuple(columns or ()), explain),
+        rules=Rules(seen, where, limits_of(max_per), stage, exact, *controls),
         ids=tuple(user or ()),
         id_file=user_ids,
-        exclude=tuple(exclude or ()),
         part_size=part_size,
     )
     write_lists(spec, OutputOptions(out, overwrite, runner, workers, tuple(beam_options or ())))
@@ -102,27 +151,111 @@ def similar(
     run: RunPath,
     item: Item = None,
     out: Out = None,
-    k: Length = 10,
+    k: Length = None,
     items: CurrentItems = None,
     where: Where = None,
     max_per: MaxPer = None,
     exclude: Exclude = None,
+    columns: Columns = None,
     exact: Exact = False,
     overwrite: Overwrite = False,
     verbose: Verbose = False,
 ) -> None:
-    """Find related items, for every item or for some."""
+    """Find similar items, for every item or for some."""
+    rules = {"where": where, "max_per": limits_of(max_per), "exact": exact}
+    _write(
+        "similar",
+        {"run": run, "items": items},
+        rules,
+        (k, exclude, columns),
+        item,
+        (out, overwrite),
+    )
+
+
+def together(
+    run: RunPath,
+    item: Item = None,
+    out: Out = None,
+    k: Length = None,
+    items: CurrentItems = None,
+    where: Where = None,
+    max_per: MaxPer = None,
+    exclude: Exclude = None,
+    columns: Columns = None,
+    exact: Exact = False,
+    overwrite: Overwrite = False,
+    verbose: Verbose = False,
+) -> None:
+    """Find what is bought with an item, for every item or for some."""
+    rules = {"where": where, "max_per": limits_of(max_per), "exact": exact}
+    _write(
+        "together",
+        {"run": run, "items": items},
+        rules,
+        (k, exclude, columns),
+        item,
+        (out, overwrite),
+    )
+
+
+def trending(
+    run: RunPath,
+    out: Out = None,
+    k: Length = None,
+    items: CurrentItems = None,
+    where: Where = None,
+    max_per: MaxPer = None,
+    exclude: Exclude = None,
+    columns: Columns = None,
+    overwrite: Overwrite = False,
+    verbose: Verbose = False,
+) -> None:
+    """List what is chosen now."""
+    rules = {"where": where, "max_per": limits_of(max_per)}
+    _write(
+        "trending",
+        {"run": run, "items": items},
+        rules,
+        (k, exclude, columns),
+        None,
+        (out, overwrite),
+    )
+
+
+def audience(
+    run: RunPath,
+    item: Items,
+    out: Out = None,
+    k: Length = None,
+    events: FreshEvents = None,
+    items: CurrentItems = None,
+    seen: Seen = "auto",
+    where: Where = None,
+    exclude: Exclude = None,
+    columns: Columns = None,
+    overwrite: Overwrite = False,
+    verbose: Verbose = False,
+) -> None:
+    """Find the users who are most likely to choose an item."""
+    paths, rules = {"run": run, "events": events, "items": items}, {"seen": seen, "where": where}
+    _write("audience", paths, rules, (k, exclude, columns), item, (out, overwrite))
+
+
+def _write(
+    command: "Command",
+    paths: dict[str, Any],
+    rules: dict[str, Any],
+    options: tuple[int | None, list[str] | None, list[str] | None],
+    ids: list[str] | None,
+    output: tuple[str | None, bool],
+) -> None:
     from recsys.pipelines.cli.output import OutputOptions, write_lists
     from recsys.serving.batch.plan import JobSpec
     from recsys.serving.engine.inputs import InputPaths
-    from recsys.serving.engine.rules import Rules
+    from recsys.serving.engine.rules import ListOptions, Rules
 
-    spec = JobSpec(
-        InputPaths(run, items=items),
-        role="item",
-        k=k,
-        rules=Rules(where=where, max_per=limits_of(max_per), exact=exact),
-        ids=tuple(item or ()),
-        exclude=tuple(exclude or ()),
-    )
-    write_lists(spec, OutputOptions(out, overwrite))
+    k, exclude, columns = options
+    cut = ListOptions(k, tuple(exclude or ()), tuple(columns or ()))
+    spec = JobSpec(InputPaths(**paths), command, cut, Rules(**rules), tuple(ids or ()))
+    write_lists(spec, OutputOptions(*output))

@@ -1,7 +1,6 @@
 """`recsys serve`."""
 
 import re
-from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -26,6 +25,12 @@ Filters = Annotated[
     list[str] | None,
     typer.Option("--filter", metavar="NAME=SQL", help="A condition that requests can name."),
 ]
+Boosts = Annotated[
+    list[str] | None, typer.Option(metavar="NAME=SQL", help="A factor that requests can name.")
+]
+Reserves = Annotated[
+    list[str] | None, typer.Option(metavar="NAME=N=SQL", help="Places that requests can reserve.")
+]
 Anonymous = Annotated[
     bool, typer.Option("--allow-anonymous", help="Listen beyond loopback without RECSYS_API_KEY.")
 ]
@@ -43,6 +48,8 @@ def serve(
     seen: Seen = "auto",
     max_per: MaxPer = None,
     filters: Filters = None,
+    boost: Boosts = None,
+    reserve: Reserves = None,
     exact: Exact = False,
     allow_anonymous: Anonymous = False,
     max_pending: MaxPending = 64,
@@ -51,11 +58,17 @@ def serve(
     """Answer over HTTP, and follow the store and the files as they change."""
     require_extra("serve", "`recsys serve`", "fastapi_offline", "prometheus_client", "uvicorn")
     from recsys.serving.engine.inputs import InputPaths
-    from recsys.serving.engine.rules import Rules
+    from recsys.serving.engine.rules import Rules, parse_reserve
     from recsys.serving.http import startup
+    from recsys.serving.http.named_rules import NamedRules
 
-    plain = Rules(seen, max_per=limits_of(max_per), exact=exact)
-    rules = {name: replace(plain, where=where) for name, where in _conditions(filters).items()}
+    reserves = _by_name("--reserve", reserve, "sale=2=on_sale")
+    rules = NamedRules(
+        Rules(seen, max_per=limits_of(max_per), exact=exact),
+        _by_name("--filter", filters, "in_stock=stock > 0"),
+        _by_name("--boost", boost, "margin=1 + margin"),
+        {name: parse_reserve(option) for name, option in reserves.items()},
+    )
     options = startup.ServerOptions(host, port, allow_anonymous, max_pending)
     startup.serve(InputPaths(run, events, items), rules, options, TerminalProgress(), _announce)
 
@@ -65,14 +78,13 @@ def _announce(version: str, url: str) -> None:
     console(stderr=True).print(ready, soft_wrap=True)
 
 
-def _conditions(filters: list[str] | None) -> dict[str | None, str | None]:
-    """Each filter's condition, and none for a request that names no filter."""
-    conditions: dict[str | None, str | None] = {None: None}
-    for option in filters or ():
+def _by_name(flag: str, options: list[str] | None, example: str) -> dict[str, str]:
+    named: dict[str, str] = {}
+    for option in options or ():
         match = re.fullmatch(r"\s*([\w.-]{1,100})\s*=(.+)", option, re.DOTALL)
         if match is None:
-            raise InputError(f'--filter cannot be {option!r}. Write it as "in_stock=stock > 0".')
-        if match[1] in conditions:
-            raise InputError(f"--filter names {match[1]!r} twice. Join the conditions with `and`.")
-        conditions[match[1]] = match[2]
-    return conditions
+            raise InputError(f'{flag} cannot be {option!r}. Write it as "{example}".')
+        if match[1] in named:
+            raise InputError(f"{flag} names {match[1]!r} twice. Give each its own name.")
+        named[match[1]] = match[2]
+    return named

@@ -8,9 +8,9 @@ from scipy import sparse
 
 from recsys.data.arrays import offsets_of
 from recsys.data.histories import Histories
+from recsys.data.links import link_tables
 from recsys.models.batch import RequestBatch, decay
-from recsys.models.candidates.item_links import LARGE_FROM, follow, link_tables, strongest
-from recsys.models.candidates.source import HistorySource, Proposals
+from recsys.models.candidates.item_links import LARGE_FROM, LinkSource, strongest
 from recsys.models.framework import tf
 from recsys.models.tables import KnownEvents, Table
 
@@ -19,10 +19,12 @@ LINKED_ITEMS = 200
 TRANSITION_STEPS = 6
 
 
-class Covisitation(HistorySource):
+class Covisitation(LinkSource):
     """Item kNN: the cosine between the sets of users who chose two items."""
 
+    signal = "item_knn"
     signal_scale = 10
+    events = 50
 
     def fit(self, known: KnownEvents) -> Mapping[str, Table]:
         chosen, items = _chosen(known), known.items
@@ -36,20 +38,21 @@ class Covisitation(HistorySource):
         most = 50 if items < LARGE_FROM else 20
         return link_tables(self.name, strongest(weighted.T.tocsr(), matrix, most))
 
-    def propose(self, batch: RequestBatch) -> Proposals:
+    def signals(self, batch: RequestBatch) -> Mapping[str, tf.Tensor]:
         later = batch.events.later
-        signals = {
+        return {
             "item_knn": tf.ones_like(later),
             "covisited_recent": decay(later, 2),
             "covisited_last": tf.cast(later == 0, tf.float32),
         }
-        return Proposals(*follow(self.name, batch, latest=50), signals, ordered_by="item_knn")
 
 
-class Transitions(HistorySource):
+class Transitions(LinkSource):
     """How often one item came soon after another."""
 
+    signal = "follows_recent"
     signal_scale = 3
+    events = 5
 
     def fit(self, known: KnownEvents) -> Mapping[str, Table]:
         chosen, items, steps = _chosen(known), known.items, TRANSITION_STEPS
@@ -65,13 +68,12 @@ class Transitions(HistorySource):
         most = 30 if items < LARGE_FROM else 12
         return link_tables(self.name, strongest(at.T.tocsr(), after, most))
 
-    def propose(self, batch: RequestBatch) -> Proposals:
+    def signals(self, batch: RequestBatch) -> Mapping[str, tf.Tensor]:
         later = batch.events.later
-        signals = {
+        return {
             "follows_recent": decay(later, 1),
             "follows_last": tf.cast(later == 0, tf.float32),
         }
-        return Proposals(*follow(self.name, batch, latest=5), signals, ordered_by="follows_recent")
 
 
 def _chosen(known: KnownEvents) -> Histories:

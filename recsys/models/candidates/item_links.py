@@ -1,14 +1,16 @@
 """Sparse item-to-item matrices: pruned in SciPy, stored as tables, and followed in a graph."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
 from scipy import sparse
 
 from recsys.models.batch import RequestBatch, owners_of
+from recsys.models.candidates.source import HistorySource, Proposals
 from recsys.models.framework import tf
-from recsys.models.tables import Table
+from recsys.plan import PlannedSource
 from recsys.resources import cores
 
 LARGE_FROM = 50_000
@@ -29,30 +31,28 @@ def strongest(left: sparse.csr_matrix, right: sparse.csr_matrix, most: int) -> s
     return links
 
 
-def link_tables(name: str, matrix: sparse.csr_matrix) -> dict[str, Table]:
-    """A matrix as tables. One more row, without links, stands for every new item."""
-    return {
-        f"{name}_offsets": np.append(matrix.indptr, matrix.nnz).astype(np.int32),
-        f"{name}_items": matrix.indices.astype(np.int32),
-        f"{name}_strengths": matrix.data.astype(np.float32, copy=False),
-    }
+class LinkSource(HistorySource, ABC):
+    """Follows the matrix that its `fit` stored under its name, from the latest positive events."""
 
+    events: ClassVar[int]
+    """How many of the latest events are looked at."""
 
-def link_matrix(name: str, tables: Mapping[str, Any]) -> sparse.csr_matrix:
-    """The reverse of `link_tables`."""
-    offsets = tables[f"{name}_offsets"][:-1]
-    entries = tables[f"{name}_strengths"], tables[f"{name}_items"], offsets
-    return sparse.csr_matrix(entries, (len(offsets) - 1, len(offsets) - 1))
+    @abstractmethod
+    def signals(self, batch: RequestBatch) -> Mapping[str, tf.Tensor]:
+        """As in `Proposals`."""
 
+    def propose(self, batch: RequestBatch) -> Proposals:
+        events, offsets = batch.events, batch.tables[f"{self.name}_offsets"]
+        used = tf.where((events.later < self.events) & (events.weights > 0))[:, 0]
+        rows = tf.minimum(tf.gather(events.rows, used), tf.size(offsets) - 2)
+        links = tf.ragged.range(tf.gather(offsets, rows), tf.gather(offsets, rows + 1))
+        return Proposals(
+            tf.gather(used, owners_of(links.row_splits)),
+            tf.gather(batch.tables[f"{self.name}_items"], links.values),
+            tf.gather(batch.tables[f"{self.name}_strengths"], links.values),
+            self.signals(batch),
+        )
 
-def follow(name: str, batch: RequestBatch, latest: int) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """The event, item and strength of each link from the positive ones of the latest events."""
-    events, offsets = batch.events, batch.tables[f"{name}_offsets"]
-    used = tf.where((events.later < latest) & (events.weights > 0))[:, 0]
-    rows = tf.minimum(tf.gather(events.rows, used), tf.size(offsets) - 2)
-    links = tf.ragged.range(tf.gather(offsets, rows), tf.gather(offsets, rows + 1))
-    return (
-        tf.gather(used, owners_of(links.row_splits)),
-        tf.gather(batch.tables[f"{name}_items"], links.values),
-        tf.gather(batch.tables[f"{name}_strengths"], links.values),
-    )
+    @property
+    def planned(self) -> PlannedSource:
+        return super().planned.model_copy(update={"linked_events": self.events})

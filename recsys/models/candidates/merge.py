@@ -53,7 +53,7 @@ def merge_candidates(
         # Slots are numbered as they are met, so the first source's are a range, which is faster.
         among = tf.unique(filled).y if sums else tf.range(tf.maximum(tf.reduce_max(filled), -1) + 1)
         sums[source] = _summed(proposals, filled, spare + 1)
-        scores = tf.gather(sums[source][proposals.ordered_by] * eligible, among)
+        scores = tf.gather(sums[source][source.planned.signal] * eligible, among)
         best += [_best_slots(among, tf.gather(owners, among), scores, events.users, source.budget)]
         bits += [tf.fill(tf.shape(best[-1]), 1 << sources.index(source))]
 

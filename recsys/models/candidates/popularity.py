@@ -1,5 +1,7 @@
 """Counts for each item, and the sources that propose what is popular and what is trending."""
 
+from typing import ClassVar
+
 import numpy as np
 
 from recsys.data.arrays import FloatArray
@@ -7,6 +9,7 @@ from recsys.models.candidates.source import GlobalSource
 from recsys.models.framework import tf
 from recsys.models.ranking.baselines import scorer_weights
 from recsys.models.tables import DataProfile, KnownEvents, Tables
+from recsys.plan import Reason
 
 HALF_LIVES = {"users_fast": 1 / 14, "users_medium": 4 / 14, "users_slow": 20 / 14}
 """In windows: 1, 4 and 20 days for the usual window of 14."""
@@ -44,11 +47,16 @@ def item_counts(known: KnownEvents) -> dict[str, FloatArray]:
 class Popular(GlobalSource):
     """The best items of the baseline of the same name, so that its whole list is scored."""
 
+    signal = "users"
+
     def item_scores(self, tables: Tables, profile: DataProfile) -> tf.Tensor:
         weights = {self.name: scorer_weights(profile)[self.name]}
         return tables.columns("counts").combine(weights)[self.name]
 
 
 class Trending(Popular):
+    reason: ClassVar[Reason] = "trending"
+    signal = "users_in_window"
+
     def applies(self, profile: DataProfile) -> bool:
         return profile.window is not None

@@ -1,5 +1,6 @@
 """Every candidate source. A new one is a line here."""
 
+from recsys.models.candidates.baskets import SharedBaskets
 from recsys.models.candidates.covisitation import Covisitation, Transitions
 from recsys.models.candidates.popularity import Popular, Trending
 from recsys.models.candidates.repeats import Repeats
@@ -13,6 +14,16 @@ SOURCES: list[CandidateSource] = [
     Transitions("transitions", budget=15),
     Repeats("repeats", budget=50),
 ]
+
+CART_SOURCES: list[CandidateSource] = [
+    NearestItems("retrieval", budget=20),
+    Trending("trending", budget=20),
+    Popular("popular", budget=10),
+    Covisitation("covisitation", budget=10),
+    SharedBaskets("shared_baskets", budget=40),
+    SharedBaskets("recent_baskets", budget=40, half_life=2, prior=0.5),
+]
+"""For `together` and for carts, where the cart stands in place of the history."""
 
 LEAN_BUDGETS = ({"retrieval": 20, "trending": 10}, {"retrieval": 30, "trending": 10})
 """A large catalogue is served by the first of these that costs next to no quality."""

@@ -1,9 +1,12 @@
 """The user's own items, on logs where people come back to them."""
 
+from typing import ClassVar
+
 from recsys.models.batch import RequestBatch, decay
 from recsys.models.candidates.source import HistorySource, Proposals
 from recsys.models.framework import tf
 from recsys.models.tables import DataProfile
+from recsys.plan import Reason
 
 DAYS_IN_A_WINDOW = 14
 """Half-lives are named for the usual window, and scale with the real one."""
@@ -13,6 +16,9 @@ ONE_VISIT = 1 / 28
 
 class Repeats(HistorySource):
     """Each event proposes its own item."""
+
+    reason: ClassVar[Reason] = "bought_before"
+    signal = "own_slow"
 
     def applies(self, profile: DataProfile) -> bool:
         return profile.repeats
@@ -36,4 +42,4 @@ class Repeats(HistorySource):
             "own_last_visit": tf.cast(ages - latest < ONE_VISIT, tf.float32),
         }
         every = tf.range(tf.size(events.rows, tf.int64))
-        return Proposals(every, events.rows, tf.ones_like(ages), signals, ordered_by="own_slow")
+        return Proposals(every, events.rows, tf.ones_like(ages), signals)

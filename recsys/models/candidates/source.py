@@ -8,7 +8,7 @@ from typing import ClassVar
 from recsys.models.batch import RequestBatch
 from recsys.models.framework import tf
 from recsys.models.tables import DataProfile, KnownEvents, Table, Tables
-from recsys.plan import PlannedSource, SourceKind
+from recsys.plan import PlannedSource, Reason, SourceKind
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,10 @@ class CandidateSource:
     name: str
     budget: int
     kind: ClassVar[SourceKind]
+    reason: ClassVar[Reason]
+    """What `--explain` says of its items."""
+    signal: ClassVar[str | None] = None
+    """The ranker feature by which it orders its items, if that is not named as the source is."""
 
     def applies(self, profile: DataProfile) -> bool:
         return True
@@ -28,19 +32,27 @@ class CandidateSource:
 
     @property
     def planned(self) -> PlannedSource:
-        return PlannedSource(name=self.name, kind=self.kind, budget=self.budget)
+        return PlannedSource(
+            name=self.name,
+            kind=self.kind,
+            budget=self.budget,
+            reason=self.reason,
+            signal=self.signal or self.name,
+        )
 
 
 class NearestItems(CandidateSource):
     """The two towers' best items, from the index. It gives `k` where that is over its budget."""
 
     kind = "nearest"
+    reason: ClassVar[Reason] = "similar_to"
 
 
 class GlobalSource(CandidateSource, ABC):
     """Proposes the same items to everybody, in order of a score."""
 
     kind = "global"
+    reason: ClassVar[Reason] = "popular"
 
     @abstractmethod
     def item_scores(self, tables: Tables, profile: DataProfile) -> tf.Tensor:
@@ -61,14 +73,13 @@ class Proposals:
     An item's signal is the sum of its strengths, each times the weight of its event. Every signal
     becomes a feature of the ranker, for the candidates of all sources.
     """
-    ordered_by: str
-    """The signal whose highest items are proposed."""
 
 
 class HistorySource(CandidateSource, ABC):
-    """Proposes items from the events of each request."""
+    """Proposes items from the events of each request, in order of its `signal`."""
 
     kind = "history"
+    reason: ClassVar[Reason] = "chosen_with"
     signal_scale: ClassVar[float] = 1
     """The ranker sees `log(1 + signal_scale * signal)`."""
 

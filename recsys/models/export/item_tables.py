@@ -5,9 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from recsys.data.arrays import FloatArray
-from recsys.models.candidates.item_links import link_matrix
+from recsys.data.links import link_matrix
+from recsys.models.candidates.baskets import basket_counts
 from recsys.models.candidates.popularity import item_counts
-from recsys.models.candidates.registry import SOURCES
+from recsys.models.candidates.registry import CART_SOURCES, SOURCES
 from recsys.models.ranking.neighbourhoods import neighbourhood_tables
 from recsys.models.tables import KnownEvents, Table
 
@@ -15,7 +16,8 @@ from recsys.models.tables import KnownEvents, Table
 def count_tables(known: KnownEvents) -> dict[str, Table]:
     """Those that follow from the events alone."""
     tables: dict[str, Table] = {"end": np.array(known.end, np.int64), "counts": item_counts(known)}
-    for source in SOURCES:
+    tables["basket_counts"] = basket_counts(known)
+    for source in {source.name: source for source in SOURCES + CART_SOURCES}.values():
         fitted = source.fit(known) if source.applies(known.profile) else {}
         if taken := tables.keys() & fitted.keys():
             raise ValueError(f"The source {source.name} fits a table that exists: {min(taken)}")

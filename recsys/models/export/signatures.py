@@ -8,13 +8,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from recsys.data.links import PARTS
 from recsys.models.batch import EventBatch, RequestBatch, with_new_items
-from recsys.models.candidates.registry import SOURCES
+from recsys.models.candidates.registry import CART_SOURCES, SOURCES
 from recsys.models.candidates.source import GlobalSource
 from recsys.models.export.scoring import RankingDesign, RankingStage, Tensors, traced
 from recsys.models.framework import tf
-from recsys.models.ranking.baselines import baselines_of, scorer_weights
-from recsys.models.ranking.features import FEATURE_GROUPS
+from recsys.models.ranking.baselines import baselines_of, cart_scorer_weights, scorer_weights
+from recsys.models.ranking.features import CART_GROUPS, FEATURE_GROUPS
 from recsys.models.retrieval.towers import HistoryEncoder, QueryTower, TowerConfig, item_bag, unit
 from recsys.models.tables import DataProfile, Table, Tables
 from recsys.models.tokenizer import Tokenizer
@@ -40,7 +41,7 @@ class ServingModule:
     def __init__(self, architecture: Architecture, like: Mapping[str, Table]) -> None:
         """`like` has an example of each table."""
         self.architecture, self.tables = architecture, Tables(like)
-        towers, profile = architecture.towers, architecture.profile
+        towers = architecture.towers
         self._query_tower = QueryTower(towers, architecture.history_encoder)
         self._item_bag = item_bag(towers)
         self._content_width = towers.dim + architecture.item_tokenizer.number_width
@@ -63,11 +64,10 @@ class ServingModule:
             "allowed": _batched(tf.bool),
             "banned": _batched(tf.int64),
         }
-        sources = [source for source in SOURCES if source.applies(profile)]
-        design = RankingDesign(
-            sources, FEATURE_GROUPS, scorer_weights(profile), baselines_of(profile)
-        )
-        self.stages = {"rank": RankingStage(design, self._batch, to_rank, towers.seed)}
+        self.stages = {
+            name: RankingStage(design, self._batch, to_rank, towers.seed)
+            for name, design in _designs(architecture.profile).items()
+        }
         self.signatures = {
             "item_tables": traced(self._item_tables, {}),
             "encode_items": traced(self._encode_items, {"text": text, "numbers": numbers}),
@@ -121,11 +121,16 @@ class ServingModule:
         )
 
     def _item_tables(self) -> Tensors:
-        sources = [source for source in SOURCES if isinstance(source, GlobalSource)]
+        sources = [source for source in SOURCES + CART_SOURCES if isinstance(source, GlobalSource)]
         profile = self.architecture.profile
         # Trending is also the fallback list, so a log without times needs it too.
         used = [s for s in sources if s.applies(profile) or s.name == "trending"]
+        linked = [
+            s for stage in self.stages.values() for s in stage.plan.sources if s.linked_events
+        ]
+        links = [f"{source.name}_{part}" for source in linked for part in PARTS]
         return {
+            **{name: self.tables[name] for name in links},
             "vectors": self.tables["vectors"],
             "new_items": tf.zeros([0, self._content_width]),
             **{source.name: source.item_scores(self.tables, profile) for source in used},
@@ -168,3 +173,17 @@ class ServingModule:
 
 def _batched(dtype: tf.DType, *shape: int | None) -> tf.TensorSpec:
     return tf.TensorSpec([None, *shape], dtype)
+
+
+def _designs(profile: DataProfile) -> dict[str, RankingDesign]:
+    """By the name of the signature."""
+    sources, of_cart = ([s for s in each if s.applies(profile)] for each in (SOURCES, CART_SOURCES))
+    groups = FEATURE_GROUPS + CART_GROUPS
+    return {
+        "rank": RankingDesign(
+            sources, FEATURE_GROUPS, scorer_weights(profile), baselines_of(profile)
+        ),
+        "rank_cart": RankingDesign(
+            of_cart, groups, cart_scorer_weights(profile), ("shared_baskets",)
+        ),
+    }

@@ -21,6 +21,14 @@ def scorer_weights(profile: DataProfile) -> dict[str, Weights]:
     }
 
 
+def cart_scorer_weights(profile: DataProfile) -> dict[str, Weights]:
+    """The same for a cart. Without shared baskets, the baseline goes on with item kNN."""
+    return {
+        "retrieval": {"retrieval": 1.0},
+        "shared_baskets": _or_else("shared_baskets", scorer_weights(profile)["item_knn"]),
+    }
+
+
 def baselines_of(profile: DataProfile) -> tuple[str, ...]:
     """Those that mean something on this log."""
     applies = {"retrieval": False, "trending": profile.window, "buy_again": profile.repeats}

@@ -108,6 +108,10 @@ def user_activity(batch: RequestBatch, candidates: Candidates) -> Features:
     return Columns.of(history, numbers).map(lambda values: values[:, None])
 
 
+def basket_popularity(batch: RequestBatch, candidates: Candidates) -> Features:
+    return batch.tables.columns("basket_counts", candidates.rows)
+
+
 FEATURE_GROUPS: list[FeatureGroup] = [
     tower_similarity,
     neighbourhood_similarity,
@@ -117,6 +121,8 @@ FEATURE_GROUPS: list[FeatureGroup] = [
     content_similarity,
     user_activity,
 ]
+CART_GROUPS: list[FeatureGroup] = [basket_popularity]
+"""The ranker of carts has these too."""
 
 
 def join_features(

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from recsys.data.arrays import offsets_of, pair_keys
+from recsys.data.links import link_tables
 from recsys.models.batch import EventBatch
 from recsys.models.candidates.covisitation import Covisitation
-from recsys.models.candidates.item_links import link_tables
 from recsys.models.candidates.merge import merge_candidates
 from recsys.models.candidates.repeats import Repeats
 from recsys.models.framework import tf

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from recsys.models.candidates.item_links import link_matrix
+from recsys.data.links import link_matrix
 from recsys.models.export.item_tables import count_tables
 from recsys.models.tables import DataProfile, KnownEvents
 from tests.logs import histories

@@ -40,6 +40,29 @@ def test_every_format_holds_the_lists_of_the_python_api(name, shop_run, model, t
     assert os.listdir(out.parent) == [name]
 
 
+def test_controls_and_the_other_rows_act_as_in_python(shop_run, model, tmp_path):
+    given = {"cart": "p001", "candidates": "p002", "exclude_pairs": "p003"}
+    files = {name: tmp_path / f"{name}.csv" for name in given}
+    for user, (name, item) in zip(["new", "u001", "u001"], given.items(), strict=True):
+        files[name].write_text(f"user_id,item_id\n{user},{item}\n{user},p003\n{user},p004\n")
+    pairs = [word for n, path in files.items() for word in (f"--{n.replace('_', '-')}", path)]
+    controls = ["--boost", "price", "--reserve", "1=stock = 0", "--max-repeats", 1, "--explain"]
+    same = {"boost": "price", "reserve": "1=stock = 0", "max_repeats": 1, "explain": True}
+    jobs = {
+        ("recommend", *pairs, *controls): model.recommend(**files, **same, columns="brand"),
+        ("together", "--item", "p001"): model.together("p001", columns="brand"),
+        ("trending", "--where", "price < 9"): model.trending(where="price < 9", columns="brand"),
+        ("audience", "--item", "p001", "-k", 4): model.audience("p001", 4, columns="brand"),
+    }
+
+    for (command, *options), expected in jobs.items():
+        asked = command, shop_run, *options, "--with", "brand"
+        succeeds(*asked, "--out", tmp_path / "out.parquet")
+        assert pq.read_table(tmp_path / "out.parquet").to_pylist() == expected.to_pylist()
+        assert succeeds(*asked).out.count("\n") == len(expected) + 1 > 1
+        assert "brand" in succeeds(*asked, terminal=True).out
+
+
 def test_every_option_acts_as_in_python(shop, shop_run, model, tmp_path):
     items, events = tmp_path / "items.csv", tmp_path / "events.csv"
     today = pd.read_csv(shop / "items.csv")

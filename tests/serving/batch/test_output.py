@@ -18,7 +18,7 @@ from recsys.serving.batch.local import LocalRunner
 from recsys.serving.batch.plan import JobSpec, Plan
 from recsys.serving.bundle.manifest import USERS
 from recsys.serving.engine.inputs import InputPaths
-from recsys.serving.engine.rules import Rules
+from recsys.serving.engine.rules import ListOptions, Rules
 from recsys.storage import sole_writer
 from tests import cli
 from tests.serving.jobs import assert_same_lists, copy_of, recsys, succeeds
@@ -135,7 +135,7 @@ def test_overwrite_replaces_the_parts_only_when_all_new_ones_are_there(shop_run,
         if lists:
             raise KeyboardInterrupt
 
-    plan = Plan(JobSpec(InputPaths(shop_run), k=3, part_size=500))
+    plan = Plan(JobSpec(InputPaths(shop_run), options=ListOptions(3), part_size=500))
     first_only = SimpleNamespace(
         plan=plan, fill=lambda parts, _, advance: LocalRunner(plan).fill(parts, [0], advance)
     )
@@ -203,7 +203,9 @@ def test_many_users_take_no_more_memory_and_each_comes_once(shop_run, tmp_path):
 
         bundle, out = copy_of(shop_run, tmp_path / str(users), multiply), tmp_path / "out.parquet"
         paths = InputPaths(bundle, events=str(tmp_path / "events.csv"))
-        spec = JobSpec(paths, k=5, rules=Rules(stage="retrieval"), part_size=2048)
+        spec = JobSpec(
+            paths, options=ListOptions(5), rules=Rules(stage="retrieval"), part_size=2048
+        )
         base, held = pa.total_allocated_bytes(), []
         runner = LocalRunner(Plan(spec), threads=2)
         output.write_file(runner, out, lambda _: held.append(pa.total_allocated_bytes() - base))

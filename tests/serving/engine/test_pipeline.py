@@ -14,26 +14,6 @@ import recsys
 from tests import logs
 
 
-@pytest.fixture(scope="module")
-def model(shop_run):
-    return recsys.load(shop_run)
-
-
-@pytest.fixture(scope="module")
-def films(films_run):
-    return recsys.load(films_run)
-
-
-@pytest.fixture(scope="module")
-def items(shop):
-    return pd.read_csv(shop / "items.csv").set_index("item_id", drop=False).rename_axis(None)
-
-
-@pytest.fixture(scope="module")
-def seen(shop):
-    return pd.read_csv(shop / "events.csv").groupby("user_id").item_id.agg(set)
-
-
 def lists_of(table, owner="user_id", item="item_id"):
     return table.to_pandas().groupby(owner, sort=False)[item].agg(list).to_dict()
 
@@ -168,7 +148,7 @@ def test_similar_items_follow_the_rules_and_are_never_the_item_itself(model, ite
     ("options", "message"),
     [
         ({"k": 0}, "whole number"),
-        ({"seen": "no"}, "auto, exclude or keep"),
+        ({"seen": "no"}, "auto, exclude, keep or only"),
         ({"max_per": {"brnd": 1}}, "Did you mean 'brand'"),
         ({"where": "cost < 3"}, "item columns"),
         ({"where": "true; drop table x"}, "cannot be used"),
@@ -199,7 +179,7 @@ def edit_manifest(bundle, **changes):
         (lambda bundle: (bundle / "model/saved_model.pb").write_bytes(b"x"), "damaged"),
         (lambda bundle: (bundle / "manifest.json").write_text("{"), "damaged"),
         (lambda bundle: edit_manifest(bundle, files={}), "damaged"),
-        (lambda bundle: edit_manifest(bundle, format=2), "newer"),
+        (lambda bundle: edit_manifest(bundle, format=99), "newer"),
     ],
 )
 def test_a_harmed_bundle_is_refused(films_run, tmp_path, harm, message):

@@ -1,7 +1,7 @@
-"""`--max-per`: limits on how many items of one category, brand and so on a list may hold."""
+"""How many items of one category, brand and so on, and how many repeats, a list may hold."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Set
 
 import numpy as np
 import pyarrow as pa
@@ -9,43 +9,46 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from recsys.data.arrays import BoolArray, FloatArray, IntArray
-from recsys.serving.engine.rules import find_column
+from recsys.serving.engine.rules import Rules, find_column
 
 
-class DiversityLimits:
+class ListLimits:
     """An item with a list of values counts towards each; one without a value, towards none."""
 
-    def __init__(self, items: pa.Table, limits: Mapping[str, int], allowed: BoolArray) -> None:
+    def __init__(self, items: pa.Table, rules: Rules, allowed: BoolArray) -> None:
+        limits, self.max_repeats = rules.max_per, rules.max_repeats
         members = [_membership(find_column(items, column)) for column in limits]
-        self._groups = sparse.hstack(members, format="csr")
+        self._groups = sparse.hstack([sparse.csr_matrix((len(items), 0)), *members], format="csr")
         self._members = self._groups.tocsc()
         sizes = [member.shape[1] for member in members]
-        self._limits: list[int] = np.repeat(list(limits.values()), sizes).tolist()
+        self._limits: list[int] = [
+            most for most, n in zip(limits.values(), sizes, strict=True) for _ in range(n)
+        ]
         self._cache: dict[int, list[int]] = {}
-        self.longest = min(
-            _longest(member[allowed], most)
-            for member, most in zip(members, limits.values(), strict=True)
-        )
+        pairs = zip(members, limits.values(), strict=True)
+        self.longest = min([int(allowed.sum()), *(_longest(m[allowed], most) for m, most in pairs)])
         """No list can be longer than this, so it is useless to look for more."""
 
-    def pick(self, rows: Iterable[int], k: int) -> list[int]:
-        """Go through `rows` and take the first `k` that fit."""
+    def pick(self, rows: Iterable[int], own: Set[int], k: int) -> list[int]:
+        """Go through `rows` and take the first `k` that fit. `own` are the user's items."""
         used: dict[int, int] = {}
+        repeats = 0
         picked: dict[int, None] = {}
         for row in rows:
-            if row < 0 or row in picked:
+            if len(picked) == k:
+                break
+            if row < 0 or row in picked or (repeats == self.max_repeats and row in own):
                 continue
             groups = self._groups_of(row)
             if any(used.get(group, 0) >= self._limits[group] for group in groups):
                 continue
             picked[row] = None
-            if len(picked) == k:
-                break
+            repeats += row in own
             for group in groups:
                 used[group] = used.get(group, 0) + 1
         return list(picked)
 
-    def complete(self, picked: list[int], scores: FloatArray, k: int) -> list[int]:
+    def complete(self, picked: list[int], scores: FloatArray, own: Set[int], k: int) -> list[int]:
         """Add the best items that fit. `scores` has every row, with -inf where it is ruled out."""
         scores = scores.copy()
         while len(picked) < k:
@@ -53,11 +56,13 @@ class DiversityLimits:
             used = Counter(group for row in picked for group in self._groups_of(row))
             full = [group for group, count in used.items() if count >= self._limits[group]]
             scores[self._members[:, full].indices] = -np.inf
+            if len(own & set(picked)) == self.max_repeats:
+                scores[list(own)] = -np.inf
             left = np.flatnonzero(scores > -np.inf)
             if not len(left):
                 break
             head = left[np.argpartition(-scores[left], min(len(left) - 1, 20 * k))[: 20 * k]]
-            picked = self.pick(picked + head[np.argsort(-scores[head])].tolist(), k)
+            picked = self.pick(picked + head[np.argsort(-scores[head])].tolist(), own, k)
         return picked
 
     def _groups_of(self, row: int) -> list[int]:

@@ -1,0 +1,146 @@
+"""The other rows of a site: discover, together, cart and audience.
+
+Each goes the way of the main list. It learns from the validation windows, the last of which
+chooses between its model and its plain rivals, and the test window gives its verdict.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from recsys.evaluation import audience
+from recsys.evaluation.audience import AudienceHoldout, PairExamples, fit_audience, rival_model
+from recsys.evaluation.baskets import ROWS, basket_holdout
+from recsys.evaluation.comparison import compare, compare_by_item
+from recsys.evaluation.ground_truth import Holdout
+from recsys.evaluation.metrics import NDCG, accuracy
+from recsys.evaluation.results import PlacementResult, Served
+from recsys.evaluation.scoring import ScoredHoldout, score
+from recsys.evaluation.selection import choose_served
+from recsys.models.ranking.examples import RankingExamples
+from recsys.pipelines.training.fit import Context
+from recsys.pipelines.training.ranking import RankerTrainer, SelectedRanker
+from recsys.pipelines.training.snapshot import Snapshot, TrainedRanker
+from recsys.plan import AudienceModel, Placement
+from recsys.serving.engine.audience import RIVALS
+
+REMEDY = "Bring a longer log."
+MOST_USERS = 5000
+"""Of the discover row, which has no ranker of its own to train."""
+
+
+@dataclass(frozen=True)
+class PlacementWindow:
+    """What the rows learn from one window."""
+
+    baskets: Holdout
+    carts: RankingExamples
+    pairs: dict[str, PairExamples]
+
+
+@dataclass(frozen=True)
+class Placements:
+    """What validation chose for each row."""
+
+    cart: TrainedRanker
+    audience: AudienceModel
+    served: dict[str, Served]
+
+    def added_to(self, snapshot: Snapshot) -> Snapshot:
+        names = snapshot.served | {row: each["name"] for row, each in self.served.items()}
+        snapshot = snapshot.with_ranker("rank_cart", self.cart)
+        return replace(snapshot, served=names, audience=self.audience)
+
+
+def gather(snapshot: Snapshot) -> PlacementWindow:
+    """From the window that follows the snapshot."""
+    baskets = _baskets(snapshot)
+    carts = score(snapshot.pipeline(), baskets, placement="cart", keep_examples=True).examples
+    return PlacementWindow(baskets, carts, _audience(snapshot).examples())
+
+
+def select(
+    snapshot: Snapshot, main: SelectedRanker, windows: list[PlacementWindow], context: Context
+) -> Placements:
+    """`snapshot` is that of the last of the `windows`, with the main ranker."""
+    trainer = RankerTrainer(snapshot.module.stages["rank_cart"].plan, context, "cart_ranker")
+    cart = trainer.select([window.carts for window in windows], windows[-1].baskets)
+    snapshot = snapshot.with_ranker("rank_cart", cart.ranker)
+    snapshot = replace(snapshot, served=snapshot.served | dict.fromkeys(ROWS, cart.served["name"]))
+    served: dict[str, Served] = {}
+    for row, holdout in _holdouts(snapshot, main.validation, cart.validation).items():
+        lists = _score(snapshot, row, holdout).lists
+        quality = {name: accuracy(each, holdout.truth)[NDCG] for name, each in lists.items()}
+        ours = (main if row == "discover" else cart).served["name"]
+        quality = {ours: quality.pop("final")} | quality
+        served[row] = choose_served(quality, ours if row == "discover" else "shared_baskets")
+    model, served["audience"] = _select_audience(_audience(snapshot), windows)
+    return Placements(cart.ranker, model, served)
+
+
+def evaluate(snapshot: Snapshot, chosen: Placements, users: Holdout) -> dict[str, PlacementResult]:
+    """On the window that follows the snapshot, whose main holdout is `users`."""
+    results: dict[str, PlacementResult] = {}
+    for row, holdout in _holdouts(snapshot, users, _baskets(snapshot)).items():
+        if len(holdout):
+            unit = "user" if row == "discover" else "basket"
+            found = compare(
+                _score(snapshot, row, holdout), holdout, snapshot.catalogue, REMEDY, unit
+            )
+            results[row] = {
+                "users": found["users"],
+                "systems": found["systems"],
+                "comparison": found["comparison"],
+                "verdict": found["verdict"],
+                "verdict_text": found["verdict_text"],
+                "metric": NDCG,
+                "served": chosen.served[row],
+            }
+    pairs = _audience(snapshot)
+    models = {"final": chosen.audience} | {name: rival_model(name) for name in RIVALS}
+    precision = {name: pairs.precision(model) for name, model in models.items()}
+    if (pairs.chosen & ~pairs.seen).any():
+        served = chosen.served["audience"]
+        results["audience"] = compare_by_item(precision, audience.PRECISION, served, REMEDY)
+    return results
+
+
+def _select_audience(
+    latest: AudienceHoldout, windows: list[PlacementWindow]
+) -> tuple[AudienceModel, Served]:
+    """With a single window, one half of the items teaches and the other validates."""
+    earlier = [window.pairs for window in windows[:-1]]
+    tried = fit_audience(earlier or [latest.examples(slice(0, None, 2))])
+    models = {"audience_model": tried} | {name: rival_model(name) for name in RIVALS}
+    items = slice(None) if earlier else slice(1, None, 2)
+    quality = {name: latest.precision(model)[items] for name, model in models.items()}
+    served = choose_served(quality, "audience_model")
+    if served["name"] in RIVALS:
+        return models[served["name"]], served
+    return fit_audience([window.pairs for window in windows]), served
+
+
+def _holdouts(snapshot: Snapshot, users: Holdout, baskets: Holdout) -> dict[Placement, Holdout]:
+    """Where people do not repeat, the main list is the discover row."""
+    places = np.arange(len(baskets))
+    found: dict[Placement, Holdout] = {}
+    if snapshot.data.repeats:
+        new = users.only_new()
+        found["discover"] = new.take(np.arange(min(len(new), MOST_USERS)))
+    return found | {row: baskets.take(places[part]) for row, part in ROWS.items()}
+
+
+def _score(snapshot: Snapshot, row: Placement, holdout: Holdout) -> ScoredHoldout:
+    pipeline = snapshot.pipeline(seen="exclude" if row == "discover" else "auto")
+    scored = score(pipeline, holdout, placement=row)
+    scored.lists.pop("buy_again", None)
+    return scored
+
+
+def _baskets(snapshot: Snapshot) -> Holdout:
+    least_weight = snapshot.module.architecture.profile.basket_weight
+    return basket_holdout(snapshot.data, snapshot.period + 1, least_weight)
+
+
+def _audience(snapshot: Snapshot) -> AudienceHoldout:
+    return AudienceHoldout.of(snapshot.data, snapshot.period + 1, snapshot.catalogue)

@@ -1,0 +1,74 @@
+"""Items that share baskets with the items of a cart."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from recsys.data.arrays import FloatArray
+from recsys.data.links import link_tables
+from recsys.models.batch import RequestBatch
+from recsys.models.candidates.item_links import LARGE_FROM, LinkSource, strongest
+from recsys.models.framework import tf
+from recsys.models.tables import KnownEvents, Table
+
+LARGEST_BASKET = 1000
+"""A larger one is left out: it says little, and its pairs would be most of the work."""
+
+
+@dataclass(frozen=True)
+class SharedBaskets(LinkSource):
+    """The share of an item's baskets that hold another item.
+
+    A basket counts one over the root of its size and, with a `half_life` in windows, less with age.
+    """
+
+    half_life: float | None = None
+    prior: float = 0
+    """Added to the divisor of each share, which shrinks those of rare items to 0."""
+    signal_scale = 30
+    events = 100
+
+    def fit(self, known: KnownEvents) -> Mapping[str, Table]:
+        baskets, weights = known.baskets, basket_weights(known, self.half_life)
+        totals = np.bincount(baskets.item, weights, known.items) + self.prior
+        shares = (weights / np.maximum(totals[baskets.item], 1e-30)).astype(np.float32)
+        sizes = baskets.lengths[baskets.owner]
+        shares[(sizes < 2) | (sizes > LARGEST_BASKET)] = 0
+        shape = len(baskets), known.items
+        held = sparse.csr_matrix((np.ones_like(shares), baskets.item, baskets.offsets), shape)
+        holding = sparse.csr_matrix((shares, baskets.item, baskets.offsets), shape).T.tocsr()
+        holding.eliminate_zeros()
+        most = 200 if known.items < LARGE_FROM else 15
+        return link_tables(self.name, strongest(holding, held, most))
+
+    def signals(self, batch: RequestBatch) -> Mapping[str, tf.Tensor]:
+        events = batch.events
+        users = batch.tables.columns("counts", events.rows)["users"]
+        # A rare item says more about what the cart is for, and a common one says it more surely.
+        rare, common = tf.exp(-users), tf.exp(users)
+        return {
+            self.name: tf.ones_like(users),
+            f"{self.name}_of_rare": rare / tf.gather(events.total(rare), events.owner),
+            f"{self.name}_of_common": common / tf.gather(events.total(common), events.owner),
+        }
+
+
+def basket_weights(known: KnownEvents, half_life: float | None) -> FloatArray:
+    """What each item of each basket counts."""
+    baskets, window = known.baskets, known.profile.window
+    weights = baskets.lengths[baskets.owner] ** -0.5
+    if half_life and window:
+        weights *= np.exp2((baskets.time - known.end) / (window * half_life))
+    return weights.astype(np.float32)
+
+
+def basket_counts(known: KnownEvents) -> dict[str, FloatArray]:
+    """The `basket_counts` table."""
+    lives = {"baskets": None, "baskets_slow": 4, "baskets_medium": 1, "baskets_fast": 1 / 4}
+    totals = {
+        name: np.bincount(known.baskets.item, basket_weights(known, life), known.items + 1)
+        for name, life in lives.items()
+    }
+    return {name: np.log1p(10 * total).astype(np.float32) for name, total in totals.items()}

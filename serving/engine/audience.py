@@ -1,0 +1,156 @@
+"""The model turned round: which users are most likely to choose an item.
+
+A ranker's scores compare items for one user, and not users for one item. So a user's chance is a
+small logistic model of a few products, whose cost hardly grows with the number of items.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Executor
+
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+from scipy import sparse
+
+from recsys.data.arrays import BoolArray, FloatArray, IntArray
+from recsys.data.histories import Histories
+from recsys.data.requests import Requests
+from recsys.data.split import USUAL_WINDOW
+from recsys.plan import AudienceModel
+from recsys.serving.engine.catalogue import Catalogue
+from recsys.serving.engine.pipeline import ruled_out
+from recsys.serving.engine.results import Entries
+from recsys.serving.engine.rules import Seen
+
+PAIRS_AT_ONCE, USERS_AT_ONCE = 1_000_000, 2048
+EVENTS_IN_A_WINDOW = 10
+HALF_LIVES = {"fast": 1.0, "slow": 6.0}
+"""In windows."""
+RIVALS = {"item_knn": "covisited_slow", "most_active": "activity_slow"}
+"""The feature that each plain rival orders by."""
+_UNFITTED = {"retrieval": 5.0, "activity_slow": 1.0}
+UNFITTED = AudienceModel(new=_UNFITTED, own=_UNFITTED | {"own_slow": 5.0})
+"""For a bundle of format 1, and for a log that is too short to fit on."""
+
+Features = dict[str, FloatArray]
+
+
+class Audience:
+    """Scores users for some items."""
+
+    def __init__(self, catalogue: Catalogue, rows: IntArray, seen: Seen) -> None:
+        self._catalogue, self._config, self.rows, self._seen = (
+            catalogue,
+            catalogue.model.config,
+            rows,
+            seen,
+        )
+        shape, places = (len(catalogue), len(rows)), np.arange(len(rows))
+        self._picking = sparse.csr_matrix((np.ones(len(rows), np.float32), (rows, places)), shape)
+        self._vectors = catalogue.vectors(rows)
+        self._links: dict[str, sparse.csr_matrix] = {}
+        if self._config.audience is not None:
+            for name, source in {"covisited": "covisitation", "basket": "shared_baskets"}.items():
+                self._links[name] = self._links_to_items(
+                    catalogue.model.links(source), name == "covisited"
+                )
+
+    def features(self, requests: Requests) -> tuple[Features, BoolArray]:
+        """Arrays that broadcast to `[users, items]`, and whether each item is the user's own."""
+        catalogue, events = self._catalogue, requests.histories.latest(self._config.history)
+        events = events.select(events.weight > 0)
+        ages = self._ages(events)
+        queries = catalogue.model.encode_query(requests, catalogue.new_items)
+        found = {
+            "bias": np.ones((1, 1), np.float32),
+            "item_trending": catalogue.item_scores("trending")[None, self.rows],
+            "item_popular": catalogue.item_scores("popular")[None, self.rows],
+            "retrieval": queries @ self._vectors.T,
+        }
+        distinct, columns = np.unique(events.item, return_inverse=True)
+        vectors = catalogue.vectors(distinct)
+        for name, half_life in HALF_LIVES.items():
+            weights = np.exp2(-ages / half_life).astype(np.float32)
+            decayed = sparse.csr_matrix(
+                (weights, columns, events.offsets), (len(events), len(distinct))
+            )
+            activity = np.asarray(decayed.sum(1))
+            found[f"activity_{name}"] = np.log(activity + 0.01)
+            found[f"taste_{name}"] = (
+                decayed @ vectors / np.maximum(activity, 1e-30)
+            ) @ self._vectors.T
+            found[f"own_{name}"] = np.log1p((decayed @ self._picking[distinct]).toarray())
+            for kind, links in self._links.items():
+                found[f"{kind}_{name}"] = np.log((decayed @ links[distinct]).toarray() + 0.01)
+        return found, self.holds(events.keys(), len(events))
+
+    def eligible(self, requests: Requests, own: BoolArray) -> BoolArray:
+        banned = ruled_out(requests.histories, self._seen, self._config.repeats)
+        free = ~self.holds(banned, len(requests)) & requests.personalized[:, None]
+        return free & own if self._seen == "only" else free
+
+    def scores(self, requests: Requests) -> FloatArray:
+        """`[users, items]` logits, with -inf where the user is not to be listed."""
+        features, own = self.features(requests)
+        found = logits(self._config.audience or UNFITTED, features, own)
+        return np.where(self.eligible(requests, own), found, np.float32(-np.inf))
+
+    def best(
+        self,
+        users: Iterable[pa.Array],
+        requests_of: Callable[[pa.Array], Requests],
+        k: int,
+        pool: Executor | None = None,
+    ) -> tuple[Entries, pa.Array]:
+        """Each item's `k` best users, and their ids. Of equal ones, the first comes first."""
+        size = max(1, min(USERS_AT_ONCE, PAIRS_AT_ONCE // max(len(self.rows), 1)))
+        scores, held = np.empty((len(self.rows), 0), np.float32), np.empty((len(self.rows), 0), int)
+        ids = pa.array([], pa.string())
+        for group in users:
+            requests = requests_of(group)
+            parts = np.split(np.arange(len(group)), range(size, len(group), size))
+            batches = map(requests.take, parts)
+            ids, first = pa.concat_arrays([ids, group]), len(ids)
+            found = pool.map(self.scores, batches) if pool else map(self.scores, batches)
+            for part, more in zip(parts, found, strict=True):
+                scores = np.hstack([scores, more.T])
+                held = np.hstack([held, np.broadcast_to(first + part, more.T.shape)])
+                top = tf.math.top_k(scores, min(k, scores.shape[1]))
+                scores, held = top.values.numpy(), np.take_along_axis(held, top.indices.numpy(), 1)
+            kept, places = np.unique(held, return_inverse=True)
+            ids, held = ids.take(kept), places.reshape(held.shape)
+        rows = np.where(scores > -np.inf, self.rows[:, None], -1)
+        entries = Entries.of({"row": rows, "score": scores, "user": held})
+        return entries, ids.take(entries["user"])
+
+    def _links_to_items(self, links: sparse.csr_matrix, symmetric: bool) -> sparse.csr_matrix:
+        """`[catalogue, items]`. Each item keeps only its strongest links, so look both ways."""
+        picking = self._picking[: links.shape[0]]
+        found = links @ picking
+        if symmetric:
+            found = found.maximum((picking.T @ links).T)
+        found = found.tocsr()
+        found.resize(self._picking.shape)
+        return found
+
+    def _ages(self, events: Histories) -> np.ndarray:
+        if self._config.end is None:
+            return events.later_events() / EVENTS_IN_A_WINDOW
+        return np.maximum(self._config.end - events.time, 0) / (self._config.window or USUAL_WINDOW)
+
+    def holds(self, keys: np.ndarray, users: int) -> BoolArray:
+        """`[users, items]`: whether a pair is among these keys."""
+        pairs = np.ones(len(keys), np.float32), (keys >> 32, keys.astype(np.int32))
+        return (
+            sparse.csr_matrix(pairs, (users, len(self._catalogue))) @ self._picking
+        ).toarray() > 0
+
+
+def logits(model: AudienceModel, features: Features, own: BoolArray) -> FloatArray:
+    def summed(weights: Mapping[str, float]) -> FloatArray:
+        total = np.zeros(own.shape, np.float32)
+        for name, weight in weights.items():
+            total += np.float32(weight) * features[name]
+        return total
+
+    return np.where(own, summed(model.own), summed(model.new))

@@ -1,0 +1,81 @@
+"""The result of a batch of requests: one table, to which a step can add columns."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from recsys.data.arrays import BoolArray, Indices, IntArray
+
+
+@dataclass(frozen=True)
+class Entries:
+    """A line for each listed item, with at least its `request`, `row`, `score` and `rank`."""
+
+    columns: Mapping[str, np.ndarray]
+
+    @classmethod
+    def of(cls, lists: Mapping[str, np.ndarray]) -> Self:
+        """From columns `[requests, k]`, of which `row` is padded with -1."""
+        requests, places = np.nonzero(lists["row"] >= 0)
+        columns = {name: values[requests, places] for name, values in lists.items()}
+        return cls(columns | {"request": requests, "rank": (places + 1).astype(np.int32)})
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """In order of request and rank."""
+        if not parts:
+            empty = np.empty((0, 0), np.int32)
+            names = ("row", "reason", "reason_row")
+            return cls.of({"score": empty.astype(np.float32), **dict.fromkeys(names, empty)})
+        if len(parts) == 1 and (np.diff(parts[0]["request"]) >= 0).all():
+            return parts[0]
+        whole = cls({name: np.concatenate([p[name] for p in parts]) for name in parts[0].columns})
+        return whole.take(np.argsort(whole["request"], kind="stable"))
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self.columns[name]
+
+    def take(self, lines: BoolArray | Indices) -> Self:
+        return type(self)({name: values[lines] for name, values in self.columns.items()})
+
+    def moved(self, places: Indices) -> Self:
+        """With request `n` at `places[n]`."""
+        return type(self)({**self.columns, "request": places[self["request"]]})
+
+    def repeated(self, places: Indices) -> Self:
+        """The only request's list, for each of these."""
+        count = len(self["row"])
+        copies = self.take(np.tile(np.arange(count), len(places)))
+        return type(self)({**copies.columns, "request": np.repeat(places, count)})
+
+    def padded_rows(self, requests: int, k: int) -> IntArray:
+        rows = np.full((requests, k), -1, np.int32)
+        rows[self["request"], self["rank"] - 1] = self["row"]
+        return rows
+
+
+@dataclass(frozen=True)
+class Recommendations:
+    """Lists by raw ids."""
+
+    request: Indices
+    """For each line of `lines`, the position of its request."""
+    lines: pa.Table
+    """`item_id`, `score` and `rank`, and then any further columns."""
+    personalized: BoolArray | None = None
+    """For each request of a user."""
+    ignored: Mapping[str, int] = field(default_factory=dict)
+    """Given items that played no part, by reason."""
+
+    def for_users(self, ids: pa.Array) -> pa.Table:
+        table = self.lines.add_column(0, "user_id", ids.take(self.request))
+        if self.personalized is None:
+            return table
+        return table.add_column(4, "personalized", pa.array(self.personalized[self.request]))
+
+    def for_items(self, ids: pa.Array) -> pa.Table:
+        related = self.lines.rename_columns({"item_id": "similar_item_id"})
+        return related.add_column(0, "item_id", ids.take(self.request))

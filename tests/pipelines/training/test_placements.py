@@ -1,0 +1,64 @@
+import json
+
+import numpy as np
+import pandas as pd
+
+import recsys
+from recsys.data.ingest.read import read_dataset
+from recsys.data.periods import prepare
+from recsys.evaluation.baskets import ROWS, basket_holdout
+
+
+def orders(count=2500):
+    """An order holds one of 40 devices, mostly with its own cable, and something at random."""
+    rng, rows = np.random.default_rng(0), []
+    for order in range(count):
+        device, user = rng.integers(40), rng.integers(400)
+        items = {f"device{device}", f"other{rng.integers(60)}"}
+        items |= {f"cable{device}"} if rng.random() < 0.8 else set()
+        rows += [(f"u{user}", item, 1_700_000_000 + 4000 * order, f"o{order}") for item in items]
+    return pd.DataFrame(rows, columns=["user_id", "item_id", "time", "order_id"])
+
+
+def test_together_and_carts_give_complements(tmp_path):
+    config = recsys.Config(retrieval={"epochs": 1}, ranker={"epochs": 3})
+    run = recsys.train(orders(), out=tmp_path / "run", config=config, quiet=True)
+    model = recsys.load(run)
+
+    together = model.together([f"device{n}" for n in range(40)], 1)["similar_item_id"]
+    cart = model.recommend(k=2, cart={"new": ["cable3", "device7"]}, explain=True).to_pandas()
+
+    assert together.to_pylist() == [f"cable{n}" for n in range(40)]
+    assert dict(zip(cart.item_id, cart.reason_item_id, strict=True)) == {
+        "device3": "cable3",
+        "cable7": "device7",
+    }
+    assert run.metrics["placements"]["together"]["verdict"] != "worse"
+
+
+def test_a_held_out_basket_is_divided_into_a_cart_and_the_rest():
+    data = prepare(read_dataset(orders(600)))
+
+    holdout = basket_holdout(data, data.last, 0)
+
+    cart, rest = holdout.requests.cart, holdout.truth.relevant
+    assert len(holdout) > 50 and not np.isin(cart.keys(), rest.keys()).any()
+    assert set(cart.lengths[ROWS["together"]]) == {1} and (cart.lengths <= rest.lengths).all()
+    later = data.log.select(data.split.period == data.last)
+    baskets = set(pd.Series(later.item).groupby(later.basket).agg(frozenset))
+    for n in range(len(holdout)):
+        one = holdout.take(np.array([n]))
+        assert frozenset([*one.requests.cart.rows, *one.truth.relevant.item]) in baskets
+
+
+def test_each_row_has_a_verdict_and_serves_what_won_on_validation(shop_run):
+    placements = json.loads((shop_run / "metrics.json").read_text())["placements"]
+
+    assert list(placements) == ["discover", "together", "cart", "audience"]
+    for row in placements.values():
+        quality = row["served"]["validation"]
+        assert "too little" in row["served"]["text"] or row["served"]["name"] == max(
+            quality, key=quality.get
+        )
+        assert row["verdict"] in ("better", "worse", "unclear")
+        assert row["comparison"]["baseline"] in row["systems"]
