@@ -26,4 +26,7 @@ def query(sql: str, **columns: NDArray[Any]) -> pa.Table:
         connection.execute("SET enable_progress_bar = false")
         # DuckDB gives each batch to one thread.
         connection.register("rows", pa.Table.from_batches(rows.to_batches(2**17), rows.schema))
-        return connection.sql(sql).to_arrow_table()
+        try:
+            return connection.sql(sql).to_arrow_table()
+        except duckdb.OutOfMemoryException as error:
+            raise MemoryError from error

@@ -17,7 +17,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from recsys.config import Config
-from recsys.data.ingest.formats import text
+from recsys.data.ingest.formats import limits, text
 from recsys.data.ingest.read import read_dataset, read_events, read_ids, read_items
 from recsys.data.ingest.summary import digest
 from recsys.errors import InputError
@@ -237,6 +237,7 @@ REFUSED = {
     "holds lists": lambda: '{"user": 1, "item": [1, 2]}\n{"user": 2, "item": [3]}\n',
     "line 2 is longer": lambda: gzip.compress(b"user,item\n" + b"x" * 2**24, 1),
     "more than 2,000 columns": lambda: ("user,item" + ",x" * 3000 + "\n") * 2,
+    "events has more than 2,000": lambda: "".join(f'{{"k{n}": 1}}\n' for n in range(10**5)),
     "levels deep": lambda: '{"user": 1, "item": ' + "[" * 10**5,
     "32 levels": lambda: '{"user": 1, "item": 2, "x": ' + "[" * 40 + "]" * 40 + "}",
     "spans more than": far_cell,
@@ -250,6 +251,14 @@ REFUSED = {
 def test_refusals_name_their_cause(message, tmp_path):
     with pytest.raises(InputError, match=message):
         read_dataset(save(tmp_path, REFUSED[message]()))
+
+
+@pytest.mark.parametrize("start", [b"[1", b"PAR1\x15"])
+def test_what_is_read_whole_has_a_limit(start, tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "DOCUMENT_BYTES", 1000)
+
+    with pytest.raises(InputError, match="has to be read whole"):
+        read_dataset(save(tmp_path, gzip.compress(start + b" " * 2000)))
 
 
 @pytest.mark.parametrize("data", ["absent.csv", "absent/*.csv", "ftp://host/key", 5])

@@ -60,12 +60,15 @@ class Dialect:
                 strict=True,
             )
             with suppress(csv.Error):
-                cells = [cell.replace(self.delimiter, self.separator) for cell in next(reader)]
+                cells = [
+                    cell.replace(self.delimiter, self.separator)
+                    for cell in next(reader)[: limits.COLUMNS + 1]
+                ]
                 if reader.line_num == 1 or not width or self._is_one_row(cells, width):
                     return cells, reader.line_num, False
                 return self._with_stray_quotes(first), 1, len(cells) == width
             return self._with_stray_quotes(first), 1, False
-        return self._tidy(first).split(self.delimiter), 1, False
+        return self._tidy(first).split(self.delimiter, limits.COLUMNS), 1, False
 
     def first_rows(self, lines: list[str], count: int) -> dict[int, list[str]]:
         """The first records that are not blank, by the number of lines up to their end."""
@@ -100,9 +103,10 @@ class Dialect:
         pad = "" if self.separator == " " else " *+"
         doubled, escaped = rf"((?:[^{q}]++|{q}{q})*+)", rf"((?:[^{q}\\]++|\\.)*+)"
         cell = rf"(?:{pad}{q}(?:{doubled}|{escaped}){q}{pad}|(.*?))(?:{s}|\n)"
+        found = islice(re.finditer(cell, line + "\n"), limits.COLUMNS + 1)
         return [
             doubled.replace(q * 2, q) + re.sub(rf"\\([{q}\\])", r"\1", escaped) + bare
-            for doubled, escaped, bare in re.findall(cell, line + "\n")
+            for doubled, escaped, bare in (match.groups("") for match in found)
         ]
 
 

@@ -108,7 +108,9 @@ def choose_dialect(lines: list[str], file: str, hints: Hints) -> Dialect:
     named, steady = _score(Dialect(" "), lines, hints)
     if (named > 1 and steady >= 0.8) or (steady >= 0.95 and not (hints.id_list or is_list)):
         return Dialect(" ")
-    ragged = sum(len(re.split(r"[ ,;\t|]+", cell)) > 2 for cell in cells) > len(cells) / 2
+    ragged = (
+        sum(len(re.split(r"[ ,;\t|]+", cell, maxsplit=2)) > 2 for cell in cells) > len(cells) / 2
+    )
     if ragged and not (hints.id_list or is_list):
         raise InputError(
             f"{file} is not a table: its lines hold different numbers of values, as in a file "

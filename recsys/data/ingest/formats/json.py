@@ -24,7 +24,7 @@ NOT_A_RECORD = "not a JSON object"
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str, strict=False)
 _COMMENT = re.compile(r"(?m)^[ \t]*(```|#|//).*")
 _VALUE_START = re.compile(r"[^\s,]|\Z")
-_FLAT_LINES = r'^(?:\{(?:[^"\[\]{}\n]|"(?:[^"\\\n]|\\[^u]|\\u[^dD])*")*\}\n)*$'
+_FLAT_VALUE = r'(?:"(?:[^"\\\n]|\\[^u]|\\u[^dD])*"|[^"\[\]{},\n]*)'
 
 
 def is_json(head: str) -> bool:
@@ -74,8 +74,16 @@ def _read_lines(block: str, first: int, file: str, hints: Hints) -> Batch:
 
 def _read_flat(block: str) -> pa.Table | None:
     """Arrow's much faster reader, if the block holds flat records that it reads without loss."""
-    first = json.loads(block[: block.index("\n")])
-    if not matches(pa.array([block]), _FLAT_LINES)[0] or len(first) > limits.COLUMNS:
+    some = [json.loads(line) for line in block.split("\n", 50)[:-1]]
+    if not all(isinstance(record, dict) for record in some):
+        return None
+    # Only known keys: Arrow would make a column of each, however many there are.
+    first, keys = some[0], {key for record in some for key in record}
+    member = rf' *"(?:{"|".join(map(re.escape, keys))})" *: *{_FLAT_VALUE} *,?'
+    if (
+        len(keys) > limits.COLUMNS
+        or not matches(pa.array([block]), rf"^(?:\{{(?:{member})*\}}\n)*$")[0]
+    ):
         return None
     texts = pa.schema([(k, pa.string()) for k, v in first.items() if isinstance(v, str)])
     options = pyarrow.json.ParseOptions(explicit_schema=texts)
