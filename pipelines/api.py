@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 from recsys.config import Config, load_config
@@ -10,6 +11,7 @@ from recsys.data.ingest.read import TableInput, read_dataset
 from recsys.errors import InputError
 from recsys.pipelines import compare as comparison
 from recsys.pipelines import evaluate as evaluation
+from recsys.pipelines import log_filter
 from recsys.pipelines import train as training
 from recsys.pipelines.progress import Progress
 from recsys.pipelines.reporting.terminal import TerminalProgress
@@ -50,7 +52,7 @@ def train(
         strategy: A `tf.distribute.Strategy` for training retrieval.
         history_encoder: Makes the `tf_keras` layer that is called as `layer(embeddings, mask=mask)`
             with `[batch, length, dim]` and `[batch, length]`, and returns `[batch, any width]`.
-        quiet: Show no progress.
+        quiet: Show no progress, and none of TensorFlow's own log lines.
 
     Raises:
         InputError: A file or a setting cannot be used.
@@ -69,7 +71,8 @@ def train(
         strategy=strategy,
         history_encoder=history_encoder,
     )
-    return training.train(job, Progress() if quiet else TerminalProgress(bars=not debug))
+    with _native_logs(quiet):
+        return training.train(job, Progress() if quiet else TerminalProgress(bars=not debug))
 
 
 def inspect(
@@ -105,7 +108,8 @@ def evaluate(
     lists = {} if lists is None else lists
     if not isinstance(lists, Mapping) or not all(isinstance(n, str) and n.strip() for n in lists):
         raise InputError('lists must map names to tables or paths. Write lists={"live": table}.')
-    result = evaluation.evaluate(_path(run), events, lists, _progress(quiet))
+    with _native_logs(quiet):
+        result = evaluation.evaluate(_path(run), events, lists, _progress(quiet))
     _warn([f"Rows left out ({why}): {count:,}." for why, count in result["rejected"].items()])
     _warn(result["notices"])
     return dict(result)
@@ -113,7 +117,8 @@ def evaluate(
 
 def compare(*runs: str | os.PathLike[str], k: int = 10, quiet: bool = False) -> dict[str, Any]:
     """Set runs, or a store's versions, side by side: what `recsys compare --json` prints."""
-    return dict(comparison.compare([_path(run) for run in runs], k, _progress(quiet)))
+    with _native_logs(quiet):
+        return dict(comparison.compare([_path(run) for run in runs], k, _progress(quiet)))
 
 
 def load(path: str | os.PathLike[str]) -> "Recommender":
@@ -143,6 +148,10 @@ def _path(run: object) -> Location:
             f"A run is a path or a Run, not a {type(run).__name__}. Pass each by itself."
         )
     return parse_location(run)
+
+
+def _native_logs(quiet: bool) -> AbstractContextManager[None]:
+    return log_filter.filtering() if quiet else nullcontext()
 
 
 def _progress(quiet: bool) -> Progress:

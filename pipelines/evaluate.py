@@ -65,6 +65,11 @@ def evaluate(
     result = compare(scored, holdout, service.catalogue, _REMEDY)
     earlier = {"not after training": int((~is_later).sum())} if not is_later.all() else {}
     notices = list(read.notices)
+    if end is None or read.time is None:
+        notices.append(
+            "Without times, nothing shows that these events came after training. If the file "
+            "holds events that the model was trained on, the figures flatter it."
+        )
     if len(holdout) < len(read.user_ids):
         notices.append(
             f"{len(holdout):,} of the file's {len(read.user_ids):,} users were scored: those whom "

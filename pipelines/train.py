@@ -101,7 +101,7 @@ def _read(
         dataset = read_dataset(job.events, job.items, job.users, job.config, rejected)
         data = prepare(dataset)
     progress.data_read(dataset.summary)
-    notices = [data.split.notice] if data.split.notice else []
+    notices = [notice for notice in (data.split.notice, data.leak_notice) if notice]
     for notice in notices:
         progress.notice(notice)
     read: results.ReadFacts = {

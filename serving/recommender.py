@@ -14,6 +14,7 @@ from recsys.errors import InputError
 from recsys.messages import listing
 from recsys.resources import cores
 from recsys.serving.bundle.load import Bundle
+from recsys.serving.engine.catalogue_checks import column_notices
 from recsys.serving.engine.results import Recommendations
 from recsys.serving.engine.rules import ListOptions, Rules, Seen, Stage, parse_reserve
 from recsys.serving.engine.service import Related, Service, catalogue_of, fresh_of
@@ -245,7 +246,13 @@ class Recommender:
         catalogue, fresh = self._services.catalogue, None
         notices: list[str] = []
         if items is not None:
-            catalogue = catalogue_of(self._bundle, read_items(items, self._schema, notices))
+            current = read_items(items, self._schema, notices)
+            catalogue, trained = (
+                catalogue_of(self._bundle, current),
+                self._bundle.items.column_names,
+            )
+            new = len(catalogue) - catalogue.known
+            notices += column_notices(current, trained, self._schema, [rules], new)
         if events is not None:
             read = read_events(events, self._schema)
             fresh = fresh_of(catalogue, read)

@@ -9,7 +9,7 @@ import sys
 import warnings
 from contextlib import ExitStack
 
-from recsys.pipelines.cli import log_filter
+from recsys.pipelines import log_filter
 from recsys.pipelines.reporting.terminal import TerminalProgress
 
 SHOWN_FROM_WARNING = ("recsys", "uvicorn")
@@ -47,7 +47,7 @@ def _filter_descriptor() -> None:
     try:
         os.posix_spawn(
             sys.executable,
-            [sys.executable, "-I", "-S", log_filter.__file__],
+            log_filter.COMMAND,
             os.environ,
             file_actions=[(os.POSIX_SPAWN_DUP2, reading, 0), (os.POSIX_SPAWN_DUP2, 2, 1)],
             # It ends when its input does, and not on the signals meant for the command.

@@ -1,5 +1,6 @@
 """Writes the bundle, and proves that it gives the trained model's answers."""
 
+import errno
 import os
 import shutil
 from collections.abc import Mapping
@@ -19,11 +20,13 @@ from recsys.pipelines.training.snapshot import Snapshot
 from recsys.serving.bundle import manifest
 from recsys.serving.bundle.load import open_bundle
 from recsys.serving.bundle.users import write_users
+from recsys.serving.engine.catalogue import Catalogue
 from recsys.serving.engine.pipeline import RecommendationPipeline
 from recsys.serving.engine.rules import USUAL_K, ListOptions, Rules
 from recsys.serving.engine.service import Service, catalogue_of
 
 CHECKED_USERS = 200
+_UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
 IN_MANIFEST = ("data", "split", "window", "users", "systems", "comparison", "verdict", "served")
 
 
@@ -36,7 +39,13 @@ def export(snapshot: Snapshot, metrics: Mapping[str, Any], target: Path) -> Serv
     snapshot.module.load(snapshot.all_weights)
     root = SavedModelRoot(snapshot.module, config.plans["rank"], snapshot.index, catalogue.ids)
     options = tf.saved_model.SaveOptions(["Scann"], experimental_custom_gradients=False)
-    tf.saved_model.save(root, str(draft / manifest.MODEL), root.signatures_to_save(), options)
+    try:
+        tf.saved_model.save(root, str(draft / manifest.MODEL), root.signatures_to_save(), options)
+    except tf.errors.OpError as error:
+        # TensorFlow has its own classes for the system's errors.
+        if code := next((c for c in _UNWRITABLE if os.strerror(c) in error.message), None):
+            raise OSError(code, os.strerror(code)) from error
+        raise
     pq.write_table(catalogue.table, draft / manifest.ITEMS)
     write_users(draft / manifest.USERS, data.users, data.log, data.has_features)
     files = manifest.checksums(draft)
@@ -55,7 +64,9 @@ def export(snapshot: Snapshot, metrics: Mapping[str, Any], target: Path) -> Serv
     manifest.write_manifest(draft, described)
     bundle = open_bundle(draft, manifest.read_manifest(draft, verify=False))
     service = Service(bundle, RecommendationPipeline(catalogue_of(bundle), Rules()))
-    _compare(snapshot, service)
+    # The trained model knows nothing of hidden items.
+    every_item = RecommendationPipeline(Catalogue.of(bundle.model, bundle.items), Rules())
+    _compare(snapshot, Service(bundle, every_item))
     _sync(draft)
     shutil.rmtree(target, ignore_errors=True)
     draft.rename(target)

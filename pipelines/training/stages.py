@@ -123,6 +123,8 @@ def run_stages(data: SplitDataset, context: Context, read: ReadFacts) -> RunMetr
             evaluation = _evaluate(window, selected)
         with timed("placements"), progress.stage("Scoring the other rows of a site"):
             by_row = placements.evaluate(tested, rows, window.holdout)
+        for row in by_row.values():
+            _doubt(row, data)
         examples.append(window.scored.examples)
         del tested, window
         fits.append(roll_forward(data.last))
@@ -164,7 +166,19 @@ def _evaluate(window: _Window, selected: SelectedRanker) -> Evaluation:
     if window.snapshot.data.split.cuts:
         remedy = "Raise split.days, set split.method=leave_last_out, or bring a longer log."
     result = compare(window.scored, window.holdout, window.snapshot.catalogue, remedy)
+    _doubt(result, window.snapshot.data)
     return {"window": "test", **result, "served": selected.served}
+
+
+def _doubt(result: Any, data: SplitDataset) -> None:
+    """A lead that may come from a leaking column is no lead."""
+    if data.leak_notice and result["verdict"] == "better":
+        result["verdict"] = "unclear"
+        result["verdict_text"] = (
+            f"The lead over the baselines cannot be trusted. {data.leak_notice}"
+        )
+    elif data.leak_notice:
+        result["verdict_text"] += f" {data.leak_notice}"
 
 
 def _evaluate_without_test(snapshot: Snapshot, selected: SelectedRanker) -> Evaluation:

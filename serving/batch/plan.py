@@ -105,7 +105,7 @@ class Plan:
             for flag, ids in named.items()
             if (unknown := pc.unique(ids.filter(self.inputs.unknown(ids))).to_pylist())
         ]
-        return self.inputs.notices() + self._remarks + told
+        return self.inputs.notices([self.spec.rules]) + self._remarks + told
 
     @cached_property
     def identity(self) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """A bundle's manifest with fresh events and today's items, read and checked without TensorFlow."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from recsys.data.dataset import Events
 from recsys.data.ingest.read import read_events, read_items
 from recsys.serving.bundle.manifest import ITEMS, Manifest, read_manifest
+from recsys.serving.engine.catalogue_checks import check_successor, column_notices
 from recsys.serving.engine.rules import ListOptions, Rules
 from recsys.serving.registry.locate import find_bundle, local_copy
 from recsys.storage import Location
@@ -88,19 +89,33 @@ class Inputs:
         if options is not None:
             options.check(rules, items)
 
-    def notices(self) -> list[str]:
-        return [*self.remarks, *self._item_notices(), *self._event_notices()]
+    def check_after(self, before: "Inputs", rules: Sequence[Rules]) -> None:
+        """Refuse a catalogue that should not take the place of the one that is being served."""
+        if self.current_items is not None and before.current_items is not None:
+            tables = self.current_items, before.current_items
+            check_successor(*tables, self.manifest.data, rules, self._new_items)
 
-    def _item_notices(self) -> list[str]:
+    def notices(self, rules: Sequence[Rules]) -> list[str]:
+        return [*self.remarks, *self._item_notices(rules), *self._event_notices()]
+
+    @property
+    def _new_items(self) -> int:
+        return pc.is_in(self.listed_ids, self.trained_ids).false_count
+
+    def _item_notices(self, rules: Sequence[Rules]) -> list[str]:
         if self.current_items is None:
             return []
-        kept = pc.is_in(self.trained_ids, self.listed_ids).true_count
         listed = len(self.current_items)
+        kept = listed - self._new_items
         text = (
             f"Today's catalogue lists {listed:,} items: {listed - kept:,} are "
             f"new, and {len(self.trained_ids) - kept:,} of the model's are gone."
         )
-        return [text if kept else f"{text} Check that it uses the same ids as the events."]
+        trained = pq.read_schema(self.folder / ITEMS).names
+        return [
+            text if kept else f"{text} Check that it uses the same ids as the events.",
+            *column_notices(self.current_items, trained, self.manifest.data, rules, listed - kept),
+        ]
 
     def _event_notices(self) -> list[str]:
         if self.events is None:

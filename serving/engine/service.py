@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from recsys.data.arrays import Indices, IntArray, LongArray
 from recsys.data.dataset import Events
 from recsys.data.histories import Histories
+from recsys.data.ingest.hidden import hidden_items
 from recsys.data.requests import ItemLists, Requests, positions_in
 from recsys.serving.bundle.load import Bundle
 from recsys.serving.engine.audience import Audience
@@ -35,11 +36,12 @@ FEWEST_ALIKE, SLACK, LONG = 64, 14, 64
 
 
 def catalogue_of(bundle: Bundle, current_items: pa.Table | None = None) -> Catalogue:
-    """The bundle's own items, or today's as `read_items` gives them."""
+    """The bundle's own items, or today's as `read_items` gives them, less the hidden ones."""
     catalogue = Catalogue.of(bundle.model, bundle.items)
-    if current_items is None:
-        return catalogue
-    return catalogue.replaced(current_items, bundle.manifest.data.item_features)
+    schema = bundle.manifest.data
+    if current_items is not None:
+        catalogue = catalogue.replaced(current_items, schema.item_features)
+    return replace(catalogue, listed=catalogue.listed & ~hidden_items(catalogue.table, schema))
 
 
 def fresh_of(catalogue: Catalogue, events: Events) -> FreshEvents:

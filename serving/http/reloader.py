@@ -97,7 +97,7 @@ class Reloader:
             if any(now[name] != signatures[name] for name in files):
                 return True  # It changed while it was read, and a later poll will find it again.
             snapshot.warm_up()
-            notices = snapshot.inputs.notices()
+            notices = snapshot.inputs.notices(self.rules.each())
         except Exception as error:
             self.on_failure()
             log.warning(
@@ -127,4 +127,7 @@ class Reloader:
             names = names | {name for name in signatures if signatures[name] == self._loaded[name]}
         events = paths.events if "events" in names else None
         items = paths.items if "items" in names else None
-        return Snapshot(inputs.with_files(events, items), bundle, self.rules, self._pool)
+        inputs = inputs.with_files(events, items)
+        if items is not None and signatures["items"] != self._loaded["items"]:
+            inputs.check_after(self.snapshot.inputs, self.rules.each())
+        return Snapshot(inputs, bundle, self.rules, self._pool)

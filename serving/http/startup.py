@@ -38,7 +38,7 @@ def serve(
         signatures, inputs = signatures_of(paths), Inputs.read(paths)
         for each in rules.each():
             inputs.check(each)
-        for notice in inputs.notices():
+        for notice in inputs.notices(rules.each()):
             progress.notice(notice)
         with progress.stage("Loading and warming up"):
             from recsys.serving.http.reloader import Reloader

@@ -8,7 +8,7 @@ from itertools import pairwise
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recsys.pipelines.cli.log_filter import Filter
+from recsys.pipelines.log_filter import Filter
 
 NATIVE_LOGS = (
     b"WARNING: All log messages before absl::InitializeLog() is called are written to STDERR\n"

@@ -8,6 +8,9 @@ import contextlib
 import os
 import re
 import select
+import subprocess
+import sys
+from collections.abc import Iterator
 
 LOG_LINE = re.compile(
     rb"[IWE]\d{4} \d\d:\d\d:[\d.]+ +\d+ "
@@ -41,6 +44,29 @@ class Filter:
     def _filtered(self, line: bytes) -> bytes:
         self._hiding = bool(LOG_LINE.match(line) or (self._hiding and CONTINUATION.match(line)))
         return b"" if self._hiding else line
+
+
+COMMAND = [sys.executable, "-I", "-S", __file__]
+
+
+@contextlib.contextmanager
+def filtering() -> Iterator[None]:
+    """For a while, pass all that this process writes to standard error through the filter."""
+    with contextlib.ExitStack() as undo:
+        # Without a standard error or a second process, the logs stay as they are.
+        with contextlib.suppress(OSError):
+            undo.callback(os.close, original := os.dup(2))
+            child = subprocess.Popen(COMMAND, stdin=subprocess.PIPE, start_new_session=True)
+            undo.callback(_finish, child)
+            undo.callback(os.dup2, original, 2)
+            os.dup2(child.stdin.fileno(), 2)  # type: ignore[union-attr]
+        yield
+
+
+def _finish(child: "subprocess.Popen[bytes]") -> None:
+    """A process that was started meanwhile may keep the filter's input open."""
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        child.communicate(timeout=2)
 
 
 def _show(data: bytes) -> None:
