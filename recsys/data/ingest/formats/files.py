@@ -9,6 +9,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from typing import IO, Any, Protocol, TypeAlias, cast
 from urllib.parse import unquote
@@ -108,8 +109,8 @@ def _read_stream(stream: IO[bytes], file: str, hints: Hints, layers: int) -> Raw
     if start.startswith(b"\xff\xff\xff\xff"):
         return _read_ipc(pa.ipc.open_stream(stream), file, hints)
     if not start.startswith((b"PAR1\x15", b"ARROW1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        text = TextFile(buffered, file, hints.config.encoding)
-        raw = read_json(text, hints) if is_json(text.head) else read_delimited(text, hints)
+        with closing(TextFile(buffered, file, hints.config.encoding)) as text:
+            raw = read_json(text, hints) if is_json(text.head) else read_delimited(text, hints)
         raw.notices += text.notices
         return raw
     if layers < _LAYERS or not stream.seekable():

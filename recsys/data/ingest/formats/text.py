@@ -30,15 +30,25 @@ class TextFile:
             found = encoding
         errors = "surrogateescape" if found.startswith("utf-8") else "strict"
         self._text = io.TextIOWrapper(stream, found, errors)
-        self.head = self._unread = self._text.read(BLOCK_SIZE)
+        try:
+            self.head = self._unread = self._text.read(BLOCK_SIZE)
+            self._check_start()
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._text.close()
+
+    def _check_start(self) -> None:
         start = self.head[:4096]
         if len(_CONTROL.findall(start)) > len(start) / 100 or start.startswith("%PDF"):
             raise InputError(
-                f"{name} is a binary file, not a table. Save it as CSV, Parquet, JSON or xlsx."
+                f"{self.name} is a binary file, not a table. Save it as CSV, Parquet, JSON or xlsx."
             )
         if re.match(r"(?i)\s*<(!doctype|html|head|body|\?xml)\b", start):
             raise InputError(
-                f"{name} is a web page or XML, not a table. A failed download can leave one. "
+                f"{self.name} is a web page or XML, not a table. A failed download can leave one. "
                 "Save the table as CSV, Parquet, JSON or xlsx."
             )
 
