@@ -90,6 +90,7 @@ def test_faults_of_lists_are_counted_and_named(result, systems):
 def test_the_command_reads_a_file_as_people_save_it(shop_run, later, systems, result, tmp_path):
     later.to_csv(tmp_path / "later.csv", index=False)
     renamed = systems["other"].set_axis(["User ID", "ITEM_ID", "Rank"], axis=1)
+    renamed["Rank"] = renamed["Rank"].map(" {}".format)
     renamed.to_csv(tmp_path / "a=b.csv", sep=";", index=False, encoding="utf-8-sig")
     arguments = "evaluate", shop_run, tmp_path / "later.csv", "--lists", f"other={tmp_path}/a=b.csv"
 

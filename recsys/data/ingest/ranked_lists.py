@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from recsys.config.reading import DataConfig
 from recsys.data.ingest.columns import clean_id_column, encode_ids
@@ -13,7 +14,7 @@ from recsys.data.ingest.formats.table import RawTable
 from recsys.data.ingest.infer import names
 from recsys.data.ingest.infer.roles import pair_columns
 from recsys.data.ingest.parse.numbers import parse_numbers
-from recsys.data.ingest.parse.text import as_text
+from recsys.data.ingest.parse.text import BLANKS, as_text
 from recsys.data.ingest.rejections import RowFilter
 from recsys.errors import InputError
 from recsys.messages import listing
@@ -46,7 +47,9 @@ def read_ranked_lists(data: TableInput, schema: Schema) -> RankedLists:
         ids = clean_id_column(table, name, encode_ids(table, name), schema.id_format(role))
         _refuse(table, ids.codes < 0, f"the {role} is missing")
         columns[f"{role}_id"] = ids.decode()
-    ranks = parse_numbers(as_text(table.columns[rank]).combine_chunks()).values
+    ranks = parse_numbers(
+        pc.utf8_trim(as_text(table.columns[rank]), BLANKS).combine_chunks()
+    ).values
     _refuse(table, ~np.isfinite(ranks), "the rank is not a number")
     return RankedLists(pa.table(columns | {"rank": ranks}), table.notices)
 
