@@ -26,8 +26,7 @@ import numpy as np
 from recsys.callbacks import SafeTensorBoard
 
 WIDTH, BATCH, EPOCHS = 64, 512, 3
-HOOKS: tuple[str, ...] = ("on_train_begin", "on_epoch_begin", "on_epoch_end", "on_train_end")
-HOOKS += ("on_train_batch_begin", "on_train_batch_end")
+HOOKS = ("set_model", "on_train_begin", "on_epoch_begin", "on_epoch_end", "on_train_end")
 MOST_OVERHEAD, MOST_OF_STOCK_TIME, MOST_MEGABYTES = 0.03, 0.1, 100
 
 
@@ -72,8 +71,6 @@ def training_seconds(batches: int, rounds: int) -> dict[str, list[float]]:
 
 def share_in_hooks(batches: int) -> float:
     """The share of a fit spent inside the callback, which a busy machine hardly disturbs."""
-    import tf_keras as keras
-
     model, data = build(10_000, batches)
     model.fit(data, verbose=0)
     spent = 0.0
@@ -91,13 +88,11 @@ def share_in_hooks(batches: int) -> float:
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
         logger = timed(SafeTensorBoard)(folder, strict=True)
-        # Timed around Keras's own dispatch, which has batch hooks to call only for this callback.
-        hooks = timed(keras.callbacks.CallbackList)(
-            [logger], add_history=True, model=model, verbose=0, epochs=EPOCHS, steps=batches
-        )
+        if logger._implements_train_batch_hooks():
+            raise SystemExit("Default logging now follows batches, which this does not time.")
         for name in HOOKS:
-            setattr(hooks, name, timed(getattr(hooks, name)))
-        model.fit(data, epochs=EPOCHS, callbacks=hooks, verbose=0)
+            setattr(logger, name, timed(getattr(logger, name)))
+        model.fit(data, epochs=EPOCHS, callbacks=[logger], verbose=0)
         return spent / (time.perf_counter() - start - spent)
 
 

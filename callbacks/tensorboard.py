@@ -117,13 +117,14 @@ class SafeTensorBoard(Callback):
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
         self._rates = None
+        if self._is_chief and not self._implements_train_batch_hooks():
+            with self._notices.catching("the learning rate"):
+                progress.before_next_step(self.model, self._note_rates)
         with self._notices.catching("the count of batches"):
             self._batches.begin_epoch(epoch, self.model)
 
     def on_train_batch_begin(self, batch: int, logs: Logs = None) -> None:
-        if self._rates is None and self._is_chief:
-            # Other callbacks change the rate as an epoch begins or ends, before or after this one.
-            self._rates = self._learning_rates(schedules=False)
+        self._note_rates()
         if self._records_layers:
             self._begin_recording("train_function", *self._batches.next(batch, self._per_execution))
         if self._follows_batches:
@@ -193,11 +194,19 @@ class SafeTensorBoard(Callback):
 
     @property
     def async_safe(self) -> bool:
-        stems = "on_train_batch", "on_batch", "on_test_batch"
-        return not self._follows_batches and not self._overrides(*stems, base=SafeTensorBoard)
+        return not (self._implements_train_batch_hooks() or self._implements_test_batch_hooks())
+
+    def _implements_train_batch_hooks(self) -> bool:
+        is_extended = self._overrides("on_train_batch", "on_batch", base=SafeTensorBoard)
+        return self._follows_batches or is_extended
 
     def _implements_test_batch_hooks(self) -> bool:
         return self.update_freq != "epoch" or self._overrides("on_test_batch", base=SafeTensorBoard)
+
+    def _note_rates(self) -> None:
+        """At the first batch: other callbacks change the rate as an epoch begins or ends."""
+        if self._rates is None and self._is_chief:
+            self._rates = self._learning_rates(schedules=False)
 
     def _learning_rates(self, *, schedules: bool) -> dict[str, Any]:
         with self._notices.catching("the learning rate"):

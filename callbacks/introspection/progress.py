@@ -2,10 +2,11 @@
 
 import contextlib
 import time
+from collections.abc import Callable
 from typing import Any
 
 from recsys.callbacks.introspection import values
-from recsys.callbacks.introspection.kinds import is_a
+from recsys.callbacks.introspection.kinds import is_a, is_keras_3
 
 
 class BatchCounter:
@@ -65,6 +66,27 @@ class BatchCounter:
         """Batches a second, leaving out the time that validation took."""
         batches = self.done - self._epoch_start
         return batches / (self._batch_ended - self._epoch_began) if batches else 0.0
+
+
+def before_next_step(model: Any, action: Callable[[], None]) -> None:
+    """Call `action` once, without the batch hooks that would cost Keras 2 1% of a small fit.
+
+    Keras 3 calls `on_train_batch_begin` in any case.
+    """
+    function = getattr(model, "train_function", None)
+    if function is None or is_keras_3(model):
+        return
+    pending = [action]
+
+    def first_step(*arguments: Any) -> Any:
+        if model.train_function is first_step:
+            vars(model)["train_function"] = function
+        while pending:
+            pending.pop()()
+        return function(*arguments)
+
+    first_step.__wrapped__ = function  # type: ignore[attr-defined]
+    vars(model)["train_function"] = first_step
 
 
 def iterations(model: Any) -> int:

@@ -5,6 +5,7 @@ go to a file in memory, and are copied to the run between steps. The default sum
 only while the model's step function runs, so an interrupt cannot leave it behind.
 """
 
+import inspect
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -38,8 +39,10 @@ class RecordingFunction:
 
     @classmethod
     def of(cls, model: Any, name: str) -> "RecordingFunction":
-        if not isinstance(function := getattr(model, name), cls):
-            vars(model)[name] = function = cls(function)
+        # Another callback may have wrapped the one that the model already has.
+        function = inspect.unwrap(getattr(model, name), stop=lambda each: isinstance(each, cls))
+        if not isinstance(function, cls):
+            vars(model)[name] = function = cls(getattr(model, name))
         return function
 
     def begin(self, notices: Notices, step: int | None) -> None:

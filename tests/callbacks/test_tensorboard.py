@@ -141,6 +141,8 @@ def test_keras_waits_for_each_batch_only_on_request(tmp_path):
     assert SafeTensorBoard(tmp_path, 1, embeddings_freq=1).async_safe
     assert not SafeTensorBoard(tmp_path, update_freq=2).async_safe
     assert not Extended(tmp_path).async_safe
+    assert toys.is_called_for_batches(SafeTensorBoard(tmp_path, update_freq=2))
+    assert not toys.is_called_for_batches(SafeTensorBoard(tmp_path, 1, embeddings_freq=1))
 
 
 @pytest.mark.parametrize("order", list(itertools.permutations(range(3))))

@@ -26,7 +26,7 @@ def test_they_are_recorded_beside_the_batch_points_in_every_fit(options, tmp_pat
     model, data = model_with(**options), toys.points(4)
     first, second = (SafeTensorBoard(tmp_path / name, update_freq=2, strict=True) for name in "ab")
 
-    toys.fit(model, first, data=data, validation_data=data)
+    toys.fit(model, SafeTensorBoard(tmp_path / "by_epoch"), first, data=data, validation_data=data)
     toys.fit(model, data=data)
     toys.fit(model, second, data=data, epochs=1)
 
