@@ -15,6 +15,8 @@ import recsys
 from recsys.data.synthetic import generate_shop
 from tests import logs
 
+pytest_plugins = ["tests.services"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -1,10 +1,13 @@
 """File operations on a local path, on `s3://`, or on a URL of one of TensorFlow's file systems."""
 
 import contextlib
-import functools
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+from recsys.errors import RecsysError
+from recsys.storage import ObjectPath
 
 Location = str | os.PathLike[str]
 S3 = "s3://"
@@ -22,7 +25,8 @@ def absolute(path: Location) -> str:
 def size(path: str) -> int | None:
     """Return the file's length, or None if there is no such file."""
     if path.startswith(S3):
-        return _s3().get_file_info(path.removeprefix(S3)).size
+        with _on_s3(path) as stored:
+            return stored.size() if stored.is_file() else None
     if is_remote(path):
         return _gfile().stat(path).length if _gfile().exists(path) else None
     return os.path.getsize(path) if os.path.isfile(path) else None
@@ -30,8 +34,8 @@ def size(path: str) -> int | None:
 
 def read(path: str) -> bytes:
     if path.startswith(S3):
-        with _s3().open_input_file(path.removeprefix(S3)) as file:
-            return file.read()
+        with _on_s3(path) as stored:
+            return stored.read_bytes()
     if is_remote(path):
         with _gfile().GFile(path, "rb") as file:
             return file.read()
@@ -70,8 +74,8 @@ def replace(path: str, data: bytes) -> None:
     """Write a whole file, so that a reader or a failure finds either the old or the new."""
     make_folder(os.path.dirname(path))
     if path.startswith(S3):
-        with _s3().open_output_stream(path.removeprefix(S3), compression=None) as file:
-            file.write(data)
+        with _on_s3(path) as stored:
+            stored.write_bytes(data)
         return
     if is_remote(path):
         with _gfile().GFile(path, "wb") as file:
@@ -85,22 +89,13 @@ def replace(path: str, data: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
-def _s3() -> Any:
-    """TensorFlow has no S3 of its own. Credentials come from AWS's usual places."""
-    return _s3_at(os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL"))
-
-
-@functools.cache
-def _s3_at(endpoint: str | None) -> Any:
-    from pyarrow import fs
-
-    return fs.S3FileSystem(
-        endpoint_override=endpoint,
-        connect_timeout=5,
-        request_timeout=20,
-        retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=2),
-        allow_delayed_open=True,
-    )
+@contextlib.contextmanager
+def _on_s3(path: str) -> Iterator[ObjectPath]:
+    """TensorFlow has no S3 of its own. A failure is an `OSError`, as on any other disk."""
+    try:
+        yield ObjectPath.parse("s3", path.removeprefix(S3))
+    except RecsysError as error:
+        raise OSError(str(error)) from None
 
 
 def _gfile() -> Any:

@@ -1,0 +1,165 @@
+"""Tables as input and as output, on a real server."""
+
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+
+import pyarrow as pa
+import pytest
+
+from recsys.errors import InputError, RecsysError
+from recsys.storage import parse_place, postgres
+from tests.services import PASSWORD, dropping_relay, free_port
+from tests.serving.http.servers import wait_for
+from tests.serving.jobs import recsys
+
+TEXTS = ["", None, 'a,"b"\r\nc', "\\.", "\\N", "NULL", "é☃", "=A1", "'); DROP TABLE t; --"]
+
+
+def lists(rows, label="new"):
+    return pa.table({"user_id": [f"{label}{n}" for n in range(rows)], "rank": list(range(rows))})
+
+
+def labels(connection):
+    return connection.execute("SELECT left(user_id, 3), count(*) FROM lists GROUP BY 1").fetchall()
+
+
+def test_types_arrive_as_types(database):
+    database.sql.execute("""
+        CREATE DOMAIN whole AS bigint;
+        CREATE TABLE t (
+            id whole, long numeric, price numeric(6, 2), zoned timestamptz, day date,
+            tags text[], sold boolean, key uuid, code text, "50% {of} ""all"" x" real);
+        INSERT INTO t VALUES
+            (9007199254740993, 12345678901234567890123, 1.5, '2024-03-01 09:00:00.000001+09',
+             '2024-03-01', '{"a, b",c}', true, '00000000-0000-0000-0000-000000000001', '007', 0.5),
+            (NULL, NULL, 'NaN', 'infinity', NULL, NULL, NULL, NULL, NULL, NULL);
+        CREATE VIEW v AS SELECT * FROM t""")
+
+    first, second = postgres.read_table(parse_place(database.url("public.v"))).to_pylist()
+
+    assert first == {
+        "id": 9007199254740993,
+        "long": "12345678901234567890123",
+        "price": 1.5,
+        "zoned": datetime(2024, 3, 1, microsecond=1),
+        "day": datetime(2024, 3, 1),
+        "tags": ["a, b", "c"],
+        "sold": "true",
+        "key": "00000000-0000-0000-0000-000000000001",
+        "code": "007",
+        '50% {of} "all" x': 0.5,
+    }
+    assert all(cell is None or cell != cell for cell in second.values())
+
+
+@pytest.mark.parametrize("name", ["Lists", 'x"; DROP TABLE kept; --', "a%2Eb %25s {}"])
+def test_any_text_and_any_name_come_back_the_same(name, database, monkeypatch):
+    monkeypatch.setattr(postgres, "BLOCK_BYTES", 10)
+    database.sql.execute("CREATE TABLE kept ()")
+    table, rows = parse_place(database.url(name)), pa.table({'the "text"': TEXTS})
+
+    postgres.replace_rows(table, [rows[:4], rows[4:]])
+
+    assert postgres.read_table(table) == rows
+    database.sql.execute("SELECT * FROM kept")
+
+
+def test_readers_see_the_old_rows_or_the_new_and_writers_do_not_mix(database):
+    table = parse_place(database.url("lists"))
+    postgres.replace_rows(table, [lists(3, "old")])
+    database.sql.execute("CREATE VIEW top AS SELECT * FROM lists; CREATE INDEX ON lists (user_id)")
+    seen = set()
+
+    with database.connect() as early, ThreadPoolExecutor(2) as pool:
+        early.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        writers = [
+            pool.submit(postgres.replace_rows, table, [lists(20_000, n)]) for n in ("one", "two")
+        ]
+        while not all(writer.done() for writer in writers):
+            seen.add(tuple(labels(database.sql)))
+        assert [writer.result() for writer in writers] == [None, None]
+        assert labels(early) == [("old", 3)]
+
+    new = {(("one", 20_000),), (("two", 20_000),)}
+    assert seen <= {(("old", 3),), *new} and tuple(labels(database.sql)) in new
+
+
+def test_a_failure_halfway_leaves_the_old_rows(database):
+    postgres.replace_rows(parse_place(database.url("lists")), [lists(3, "old")])
+    database.sql.execute("CREATE TABLE long AS SELECT generate_series(1, 50000) AS n")
+
+    with dropping_relay(database.port, 100_000) as port:
+        with pytest.raises(RecsysError, match="Run the command again"):
+            postgres.replace_rows(parse_place(database.url("lists", port)), [lists(50_000)])
+        with pytest.raises(RecsysError, match="Cannot read"):
+            postgres.read_table(parse_place(database.url("long", port)))
+    database.sql.execute("ALTER TABLE lists ADD CHECK (rank < 100)")
+    with pytest.raises(InputError, match="as they were"):
+        postgres.replace_rows(parse_place(database.url("lists")), [lists(200)])
+
+    assert labels(database.sql) == [("old", 3)]
+
+
+WRITER = """
+import sys, pyarrow as pa
+from recsys.storage import parse_place, postgres
+postgres.replace_rows(parse_place(sys.argv[1]), [pa.table({"user_id": ["new"], "rank": [1]})])
+"""
+
+
+def test_a_writer_killed_after_it_deleted_leaves_the_old_rows(database):
+    postgres.replace_rows(parse_place(database.url("lists")), [lists(3, "old")])
+    database.sql.execute("""
+        CREATE FUNCTION pause() RETURNS trigger LANGUAGE plpgsql AS
+            'BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NEW; END';
+        CREATE TRIGGER pause BEFORE INSERT ON lists FOR EACH ROW EXECUTE FUNCTION pause();
+        SELECT pg_advisory_lock(1)""")
+
+    with subprocess.Popen([sys.executable, "-c", WRITER, database.url("lists")]) as writer:
+        wait_for(
+            lambda: database.sql.execute("SELECT 1 FROM pg_locks WHERE NOT granted").fetchone()
+        )
+        writer.kill()
+    database.sql.execute("SELECT pg_advisory_unlock(1)")
+
+    with database.sql.transaction():
+        database.sql.execute("LOCK lists")
+        assert labels(database.sql) == [("old", 3)]
+
+
+def test_a_table_of_something_else_is_left_alone(database, shop_run):
+    database.sql.execute("""
+        CREATE TABLE events AS SELECT 'u001' AS user_id, 'p001' AS item_id;
+        CREATE VIEW recent AS SELECT * FROM events""")
+    job = "recommend", shop_run, "--out"
+
+    assert "is not a table" in recsys(*job, database.url("recent")).err
+    assert (
+        "job reads" in recsys(*job, database.url("events"), "--events", database.url("events")).err
+    )
+    with pytest.raises(InputError, match="lacks the columns 'rank'"):
+        postgres.replace_rows(parse_place(database.url("events")), [lists(1)])
+    assert database.sql.execute("SELECT * FROM events").fetchall() == [("u001", "p001")]
+
+
+def test_errors_give_the_cause_and_never_the_password(database, shop_run, monkeypatch):
+    events = database.url("events")
+    cases = [
+        (["inspect", events], 2, 'relation "events" does not exist'),
+        (["inspect", database.url("t", password="s3cr-wrong")], 2, "authentication failed"),
+        (["inspect", database.url("t", port=free_port())], 1, "server is running"),
+        (["inspect", events.replace("#events", "?no=1#t")], 2, "invalid URI query"),
+        (["inspect", events.removesuffix("#events")], 2, "names no table"),
+        (["inspect", events, events], 2, "extra argument"),
+        (["publish", shop_run, events], 2, "is a database"),
+        (["recommend", shop_run, events], 2, "one argument too many"),
+    ]
+    for arguments, status, cause in cases:
+        result = recsys(*arguments)
+        assert result.status == status and cause in result.err, result.err
+        assert PASSWORD[:4] not in result.err and PASSWORD[-7:] not in result.err
+    monkeypatch.setitem(sys.modules, "psycopg", None)
+    monkeypatch.delitem(sys.modules, postgres.__name__)
+    assert "pip install '.[postgres]'" in recsys("inspect", events).err
