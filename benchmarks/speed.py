@@ -13,7 +13,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks.bench import Bench, Result, revision, save
-from benchmarks.rows import beauty, http, index, lists, reading, scaling, step
+from benchmarks.rows import beauty, bucket, http, index, lists, reading, scaling, step
 from benchmarks.stopwatch import CORES
 from benchmarks.table import HEADER, markdown
 
@@ -23,6 +23,7 @@ ROWS = {
     "index": index,
     "step": step,
     "inspect": reading,
+    "bucket": bucket,
     "scaling": scaling,
     "http": http,
 }

@@ -133,7 +133,7 @@ def database(postgres_port):
 
 @contextmanager
 def dropping_relay(port, after):
-    """Gives a port that leads to `port`, and cuts each connection once so many bytes went one way."""
+    """Gives a port that leads to `port`, and cuts a connection after so many bytes one way."""
 
     def pump(source, target):
         passed = 0

@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 import tomllib
@@ -72,3 +73,14 @@ def test_importing_changes_nothing(tmp_path):
     )
 
     assert (done.stdout, done.stderr) == ("True set()\n" * 2, "")
+
+
+def test_the_dockerfile_names_what_the_project_has():
+    text = (ROOT / "Dockerfile").read_text()
+    extras = ",".join(re.findall(r"/src\[(.*?)\]", text)).split(",")
+    beam = re.search(r"beam_python[\d.]+_sdk:(\S+)", text)[1]
+    copied = re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.MULTILINE)
+
+    assert set(extras) <= set(PROJECT["project"]["optional-dependencies"])
+    assert f"apache-beam=={beam}" in (ROOT / "constraints.txt").read_text().splitlines()
+    assert set(SETUP["package-dir"].values()) <= set(copied)

@@ -9,9 +9,10 @@ import sys
 from collections.abc import Callable, Sequence
 from importlib import metadata
 from types import FrameType
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+import typer.core
 from rich.text import Text
 
 from recsys.errors import RecsysError
@@ -31,7 +32,20 @@ from recsys.storage.tables import without_password
 
 INTERRUPTED = 128 + signal.SIGINT
 
+
+class _Commands(typer.core.TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        """A complaint about the arguments may quote one that holds a password."""
+        try:
+            return super().invoke(ctx)
+        except typer.TyperException as error:
+            if hasattr(error, "message"):
+                error.message = without_password(error.message)
+            raise
+
+
 app = typer.Typer(
+    cls=_Commands,
     name="recsys",
     help="From an event log to recommendations. New here? Try: recsys demo",
     no_args_is_help=True,

@@ -23,6 +23,12 @@ from recsys.storage import parse_location
 ON_THIS_MACHINE = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
 # Beam's own DirectRunner would download a program, so that name also stands for the FnApiRunner.
 _LOCAL_NAMES = ("fnapi", "direct", "switchingdirect")
+# Beam knows this one only by its whole name.
+_UNLISTED = {"dask": "apache_beam.runners.dask.dask_runner.DaskRunner"}
+_NEEDED_MODULES = {
+    "dask": "distributed",
+    "dataflow": "apache_beam.runners.dataflow.internal.apiclient",
+}
 
 log = logging.getLogger("worker")
 
@@ -54,10 +60,10 @@ class BeamRunner:
 
     def __init__(self, plan: Plan, name: str, workers: int | None, flags: Sequence[str]) -> None:
         self.plan = plan
-        is_local = name.rpartition(".")[2].lower().removesuffix("runner") in _LOCAL_NAMES
-        self.name = ON_THIS_MACHINE if is_local else name
-        if "dataflow" in name.lower():
-            _check_dataflow()
+        kind = name.rpartition(".")[2].lower().removesuffix("runner")
+        is_local = kind in _LOCAL_NAMES
+        self.name = ON_THIS_MACHINE if is_local else _UNLISTED.get(kind, name)
+        _check_installed(kind)
         try:
             self._runner = ProcessRunner() if is_local and workers else create_runner(self.name)
         except (ValueError, ImportError, AttributeError, TypeError) as error:
@@ -94,14 +100,15 @@ def _defaults(runner: str, flags: Sequence[str]) -> list[str]:
     return ["--dask_partition_size=1"] if "dask" in runner.lower() and not is_set else []
 
 
-def _check_dataflow() -> None:
+def _check_installed(kind: str) -> None:
     """Beam would name an extra of its own, and only at the launch."""
-    try:
-        import_module("apache_beam.runners.dataflow.internal.apiclient")
-    except ImportError:
-        raise InputError(
-            "Dataflow needs the `dataflow` extra. In a clone, run: pip install '.[dataflow]'"
-        ) from None
+    if kind in _NEEDED_MODULES:
+        try:
+            import_module(_NEEDED_MODULES[kind])
+        except ImportError:
+            raise InputError(
+                f"This runner needs the `{kind}` extra. In a clone, run: pip install '.[{kind}]'"
+            ) from None
 
 
 def _parallelism(runner: str, workers: int | None) -> list[str]:

@@ -5,12 +5,14 @@ import io
 import shutil
 import subprocess
 import sys
+import time
 from types import SimpleNamespace
 
 import pytest
 
 from recsys.pipelines.cli import app as cli
 from recsys.serving.bundle import manifest as manifests
+from tests.cli import command
 
 
 def recsys(*arguments, terminal=False):
@@ -31,8 +33,16 @@ def succeeds(*arguments, **options):
 def without_tensorflow(*arguments):
     """The command in a process where importing TensorFlow fails."""
     program = "import sys; sys.modules['tensorflow'] = None; from recsys.pipelines.cli import main"
-    command = [sys.executable, "-c", f"{program}; main()"]
-    return subprocess.run([*command, *map(str, arguments)], capture_output=True, text=True)
+    words = [sys.executable, "-c", f"{program}; main()"]
+    return subprocess.run([*words, *map(str, arguments)], capture_output=True, text=True)
+
+
+def kill_when(condition, *arguments):
+    with subprocess.Popen(command(*arguments), stderr=subprocess.DEVNULL) as process:
+        while not condition() and process.poll() is None:
+            time.sleep(0.005)
+        process.kill()
+    assert process.returncode == -9
 
 
 def copy_of(run, folder, change=None):

@@ -2,7 +2,9 @@
 
 import os
 import re
+import shutil
 import sys
+from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
@@ -12,9 +14,12 @@ from recsys.serving.batch import output
 from recsys.serving.batch.beam import ON_THIS_MACHINE, BeamRunner, MakePart
 from recsys.serving.batch.parts import PartFolder
 from recsys.serving.batch.plan import JobSpec, Plan
+from recsys.serving.batch.staging import staged
 from recsys.serving.engine.inputs import InputPaths
+from recsys.storage import parse_place
 from tests import cli
 from tests.namespaces import isolated
+from tests.services import PASSWORD
 from tests.serving.jobs import succeeds
 
 
@@ -33,6 +38,44 @@ def test_two_worker_processes_write_the_lists_of_the_local_run(shop, shop_run, t
     assert sorted(os.listdir(tmp_path)) == ["beam.parquet", "events.csv", "local.parquet"]
     loaded = re.findall(r"Process (\d+) loaded the model", result.stderr)
     assert len(loaded) == len(set(loaded)) == 2
+
+
+def test_workers_that_share_no_folder_write_the_lists_of_the_local_run(shop, shop_run, tmp_path):
+    shutil.copytree(shop_run / "bundle", tmp_path / "bundle")
+    shutil.copy(shop / "items.csv", tmp_path)
+    (tmp_path / "events.csv").write_text("user_id,item_id\nnewcomer,p001\nu001,p002\n")
+    options = "--exact", "--part-size", 100, "--where", "stock > 0"
+    program = sys.executable, "-m", "tests.serving.batch.cluster", tmp_path, *options
+
+    result = cli.finished(isolated(*program), cwd=Path(__file__).parents[3])
+
+    assert result.returncode == 0, result.stderr
+    inputs = "--events", tmp_path / "events.csv", "--items", shop / "items.csv"
+    succeeds("recommend", shop_run, *options, *inputs, "--out", tmp_path / "local.parquet")
+    assert pq.read_table(tmp_path / "beam.parquet") == pq.read_table(tmp_path / "local.parquet")
+    assert result.stdout.split() == ["lists.parquet"]
+    loaded = re.findall(r"Process (\d+) loaded the model", result.stderr)
+    assert len(loaded) == len(set(loaded)) == 2
+
+
+def test_workers_get_a_copy_of_a_table_and_no_password(shop_run, bucket, database):
+    database.sql.execute("CREATE TABLE recent AS SELECT 'u001' AS user_id, 'p002' AS item_id")
+    spec = JobSpec(InputPaths(shop_run, events=database.url("recent")))
+    out, flags = parse_place(database.url("lists")), [f"--temp_location={bucket}/temp"]
+    expected = Plan(spec).identity
+
+    with staged(spec, out, flags) as (sent, shared):
+        database.sql.execute("DROP TABLE recent")
+        assert Plan(sent).identity == expected and PASSWORD not in repr(sent)
+        assert sent.paths.events.startswith(f"{bucket}/temp/") and shared.bucket == bucket.bucket
+
+    assert not bucket.exists()
+
+
+def test_dataflow_without_its_extra_says_so(shop_run, monkeypatch):
+    monkeypatch.setitem(sys.modules, "apache_beam.runners.dataflow.internal.apiclient", None)
+    with pytest.raises(InputError, match=r"\.\[dataflow\]"):
+        BeamRunner(Plan(JobSpec(InputPaths(shop_run))), "DataflowRunner", None, [])
 
 
 KILL_A_WORKER = """

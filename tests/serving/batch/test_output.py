@@ -3,8 +3,6 @@
 import json
 import os
 import resource
-import subprocess
-import time
 from contextlib import contextmanager
 from types import SimpleNamespace
 
@@ -20,8 +18,7 @@ from recsys.serving.bundle.manifest import USERS
 from recsys.serving.engine.inputs import InputPaths
 from recsys.serving.engine.rules import ListOptions, Rules
 from recsys.storage import sole_writer
-from tests import cli
-from tests.serving.jobs import assert_same_lists, copy_of, recsys, succeeds
+from tests.serving.jobs import assert_same_lists, copy_of, kill_when, recsys, succeeds
 
 
 def contents(folder):
@@ -40,14 +37,6 @@ def files_up_to(size):
         yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
-
-
-def kill_when(condition, *arguments):
-    with subprocess.Popen(cli.command(*arguments), stderr=subprocess.DEVNULL) as process:
-        while not condition() and process.poll() is None:
-            time.sleep(0.005)
-        process.kill()
-    assert process.returncode == -9
 
 
 def test_parts_resume_after_a_kill_with_no_user_missing_or_doubled(shop_run, model, tmp_path):

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 import pytest
 
 from recsys.serving.bundle.manifest import read_manifest
+from recsys.serving.engine.inputs import InputPaths
+from recsys.serving.http.file_signatures import Tick, signatures_of
 from tests.serving.http.servers import ask, metric, serving, wait_for
 from tests.serving.jobs import copy_of, succeeds
 
@@ -52,6 +54,33 @@ def load(server):
 
 
 def test_a_publish_and_a_rollback_fail_no_request(server, store, shop_run, films_run):
+    check_publish_and_rollback(server, store, shop_run, films_run)
+
+
+def test_a_server_follows_a_store_in_a_bucket(bucket, shop_run, films_run, tmp_path):
+    succeeds("publish", shop_run, bucket, "--force")
+    with serving(tmp_path / "log", bucket, "--max-pending", CLIENTS) as server:
+        check_publish_and_rollback(server, bucket, shop_run, films_run)
+
+        state, before = (bucket / "store.json").read_bytes(), ask(server, USERS)
+        (bucket / "store.json").unlink()
+        wait_for(lambda: server.get("/healthz").json()["stale"])
+        assert ask(server, USERS) == before
+        (bucket / "store.json").write_bytes(state)
+        wait_for(lambda: not server.get("/healthz").json()["stale"])
+
+
+def test_objects_and_tables_have_signatures(bucket, shop_run):
+    paths = InputPaths(shop_run, f"{bucket}/day-*.csv", "postgresql://shop@127.0.0.1/shop#items")
+    (bucket / "day-1.csv").write_bytes(b"1")
+    first = signatures_of(paths)
+    (bucket / "other.csv").write_bytes(b"1")
+    assert signatures_of(paths)["events"] == first["events"] and isinstance(first["items"], Tick)
+    (bucket / "day-1.csv").write_bytes(b"2")
+    assert signatures_of(paths)["events"] != first["events"]
+
+
+def check_publish_and_rollback(server, store, shop_run, films_run):
     old, new = (read_manifest(run / "bundle").version for run in (shop_run, films_run))
 
     with load(server) as answers:

@@ -1,0 +1,83 @@
+"""A run in a bucket. The test of the nightly recipe trains one from start to end."""
+
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+
+from recsys.errors import InputError
+from recsys.pipelines.diagnostics import tensorboard
+from recsys.pipelines.training import run_folder
+from recsys.pipelines.training.checkpoints import Checkpoints
+from recsys.pipelines.training.run_folder import CHECKPOINTS, claim
+from recsys.serving.bundle.manifest import read_manifest
+from recsys.serving.registry.locate import locate
+from recsys.storage import files_in
+from tests.serving.http.servers import wait_for
+from tests.serving.jobs import copy_of
+
+IDENTITY = {"data": "fingerprint", "settings": {"seed": 0}}
+
+
+def finish(root, run, name):
+    with claim(root, resume=False, overwrite=True) as folder:
+        folder.begin(IDENTITY, resume=False, overwrite=True)
+        copy_of(run, folder.work / name).rename(folder.work / "bundle")
+        (folder.work / "logs").mkdir()
+        (folder.work / "logs" / name).touch()
+        folder.finish()
+
+
+def test_another_machine_goes_on_from_the_checkpoints_and_logs(bucket):
+    with claim(bucket, resume=True, overwrite=False) as folder:
+        folder.begin(IDENTITY, resume=True, overwrite=False)
+        (folder.work / "logs").mkdir()
+        (folder.work / "logs/events").write_text("epoch 1")
+        checkpoints = Checkpoints(folder.place / CHECKPOINTS, True, True, folder.save)
+        checkpoints.save("fit", {"epoch": 1}, {"weights": np.arange(3)})
+    assert not folder.work.exists()
+    with pytest.raises(InputError, match="has not finished"):
+        locate(bucket)
+    with pytest.raises(InputError, match="unfinished run"), claim(bucket, False, False):
+        pass
+
+    with claim(bucket, resume=True, overwrite=False) as folder:
+        assert folder.begin(IDENTITY, resume=True, overwrite=False)
+        assert (folder.work / "logs/events").read_text() == "epoch 1"
+    facts, arrays = checkpoints.load("fit")
+    assert facts == {"epoch": 1} and arrays["weights"].tolist() == [0, 1, 2]
+
+
+def test_a_replacement_that_is_cut_short_leaves_a_whole_run(
+    bucket, shop_run, films_run, monkeypatch
+):
+    finish(bucket / "run", shop_run, "old")
+
+    def until_the_users(source, target, copy=run_folder.copy_file):
+        if target.name == "users.parquet":
+            raise KeyboardInterrupt
+        copy(source, target)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(run_folder, "copy_file", until_the_users)
+        finish(bucket / "run", films_run, "new")
+
+    assert read_manifest(locate(bucket / "run")).version == "copy-new"
+    with claim(bucket / "run", resume=True, overwrite=False):
+        assert read_manifest(bucket / "run/bundle").version == "copy-new"
+    assert {name for name in files_in(bucket / "run") if "bundle/" not in name[:7]} == {
+        "run.json",
+        "logs/new",
+    }
+
+
+def test_the_board_follows_logs_in_a_bucket(bucket, monkeypatch):
+    monkeypatch.setattr(tensorboard, "REFRESH_EVERY", 0.05)
+    (bucket / "a/logs/train/events").write_bytes(b"1")
+    [(name, logs)] = tensorboard.named_logs([f"{bucket}/a"]).items()
+
+    with ExitStack() as stack:
+        copy = tensorboard._local(logs, stack) / "train/events"
+        assert (name, copy.read_bytes()) == ("a", b"1")
+        (logs / "train/events").write_bytes(b"12")
+        wait_for(lambda: copy.read_bytes() == b"12")
