@@ -18,8 +18,8 @@ from benchmarks.protocols import ndcg, retail_baskets
 from benchmarks.quality import recsys
 
 AUDIENCE_ITEMS, AUDIENCE_USERS = 200, 100
-HALF_LIVES = (14, 45, 90, 250)
-"""In days. Item kNN gets the one that is best on the answers."""
+HALF_LIVES, POWERS = (14, 45, 120, 365), (1, 2, 4)
+"""Of events in days, and of cosines. Item kNN gets the pair that is best on the answers."""
 PAIR = ["user_id", "item_id"]
 
 
@@ -99,14 +99,14 @@ def rivals(task: Tasks) -> dict[str, float]:
     )
     cosines, days = (unit.T @ unit[:, wanted]).toarray(), (before.time.max() - before.time).dt.days
 
-    def item_knn(half_life: float) -> float:
+    def item_knn(half_life: float, power: int) -> float:
         decayed, _ = matrix(before.user_id, before.item_id, items, np.exp2(-days / half_life))
-        scores = np.where(is_seen[:, wanted], -1, decayed @ cosines).T
+        scores = np.where(is_seen[:, wanted], -1, decayed @ cosines**power).T
         lists = best(scores, pd.Index(task.campaign), users, AUDIENCE_USERS)
         found = pd.DataFrame(lists, columns=["item_id", "user_id", "rank"])
         return precision(found, task.answers["audience"])
 
-    return figures | {"audience": max(map(item_knn, HALF_LIVES))}
+    return figures | {"audience": max(item_knn(life, p) for life in HALF_LIVES for p in POWERS)}
 
 
 def measure(task: Tasks, run: Path, work: Path) -> dict[str, float]:

@@ -71,6 +71,8 @@ class RankerTrainer:
         optimizer, debug = SparseOptimizer(self._rate), context.job.debug
         optimizer.build(ranker.trainable_variables)
         steps = 1 if debug else STEPS_PER_EXECUTION
+        if not debug:
+            ranker.compile_gradients()
         ranker.compile(optimizer, run_eagerly=debug, steps_per_execution=steps)
         self._initial = [variable.numpy() for variable in ranker.state]
         features = tf.TensorSpec([None, None, len(plan.features)])

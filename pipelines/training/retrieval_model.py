@@ -105,8 +105,8 @@ class RetrievalModel:
         optimizer = SparseOptimizer(config.retrieval.learning_rate, model.tables, model.static)
         optimizer.build(model.trainable_variables)
         uses_xla, is_distributed = config.train.xla and not debug, tf.distribute.has_strategy()
-        if uses_xla and is_distributed:
-            model.compile_gradients()
+        if not debug and uses_xla == is_distributed:
+            model.compile_gradients(xla=uses_xla)
         model.compile(
             optimizer,
             run_eagerly=debug,

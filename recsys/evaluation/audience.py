@@ -13,9 +13,9 @@ from recsys.plan import AudienceModel
 from recsys.serving.engine.audience import RIVALS, UNFITTED, Audience, Features, logits
 from recsys.serving.engine.catalogue import Catalogue
 
-ITEMS, USERS, LISTED = 200, 8000, 100
+ITEMS, USERS, LISTED = 200, 5000, 100
 PRECISION = f"precision@{LISTED}"
-KEPT_NEGATIVES, FEWEST_POSITIVES = 30_000, 50
+KEPT_NEGATIVES, FEWEST_POSITIVES = 15_000, 50
 RIDGE, NEWTON_STEPS = 3.0, 8
 
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 import tensorflow as tf
 from scipy import sparse
 
-from recsys.data.arrays import BoolArray, FloatArray, IntArray
+from recsys.data.arrays import BoolArray, FloatArray, IntArray, run_starts
 from recsys.data.histories import Histories
 from recsys.data.requests import Requests
 from recsys.data.split import USUAL_WINDOW
@@ -22,11 +22,11 @@ from recsys.serving.engine.pipeline import ruled_out
 from recsys.serving.engine.results import Entries
 from recsys.serving.engine.rules import Seen
 
-PAIRS_AT_ONCE, USERS_AT_ONCE = 1_000_000, 2048
-EVENTS_IN_A_WINDOW = 10
-HALF_LIVES = {"fast": 1.0, "slow": 6.0}
+PAIRS_AT_ONCE, USERS_AT_ONCE = 250_000, 2048
+EVENTS_IN_A_WINDOW, ONE_VISIT = 10, 1 / 28
+HALF_LIVES = {"fast": 1.0, "slow": 6.0, "long": 30.0}
 """In windows."""
-RIVALS = {"item_knn": "covisited_slow", "most_active": "activity_slow"}
+RIVALS = {"item_knn": "covisited_most_long", "most_active": "activity_long"}
 """The feature that each plain rival orders by."""
 _UNFITTED = {"retrieval": 5.0, "activity_slow": 1.0}
 UNFITTED = AudienceModel(new=_UNFITTED, own=_UNFITTED | {"own_slow": 5.0})
@@ -48,41 +48,55 @@ class Audience:
         shape, places = (len(catalogue), len(rows)), np.arange(len(rows))
         self._picking = sparse.csr_matrix((np.ones(len(rows), np.float32), (rows, places)), shape)
         self._vectors = catalogue.vectors(rows)
-        self._links: dict[str, sparse.csr_matrix] = {}
+        self._links = {"own": self._picking}
         if self._config.audience is not None:
-            for name, source in {"covisited": "covisitation", "basket": "shared_baskets"}.items():
-                self._links[name] = self._links_to_items(
-                    catalogue.model.links(source), name == "covisited"
-                )
+            covisited, share = (
+                self._both_ways(name) for name in ("covisitation", "shared_baskets")
+            )
+            either = covisited[0].maximum(covisited[1])
+            self._links |= {
+                "covisited": 100 * either,
+                "covisited_most": 30 * _over_strongest(either).power(3),
+                "basket_share": 100 * share[0],
+                "basket_cosine": 30 * _over_strongest(share[0].multiply(share[1]).sqrt()),
+            }
 
     def features(self, requests: Requests) -> tuple[Features, BoolArray]:
         """Arrays that broadcast to `[users, items]`, and whether each item is the user's own."""
         catalogue, events = self._catalogue, requests.histories.latest(self._config.history)
         events = events.select(events.weight > 0)
-        ages = self._ages(events)
-        queries = catalogue.model.encode_query(requests, catalogue.new_items)
+        ages, keys = self._ages(events), events.keys()
         found = {
             "bias": np.ones((1, 1), np.float32),
             "item_trending": catalogue.item_scores("trending")[None, self.rows],
             "item_popular": catalogue.item_scores("popular")[None, self.rows],
-            "retrieval": queries @ self._vectors.T,
+            "retrieval": catalogue.model.encode_query(requests, catalogue.new_items)
+            @ self._vectors.T,
+        }
+        counted = {
+            "activity": np.ones(len(keys), bool),
+            "new_items": np.bincount(np.unique(keys, return_index=True)[1], minlength=len(keys)),
+            "visits": run_starts(events.owner) | (np.abs(np.diff(ages, prepend=0)) > ONE_VISIT),
         }
         distinct, columns = np.unique(events.item, return_inverse=True)
         vectors = catalogue.vectors(distinct)
+        links = {kind: _dense_if_full(matrix[distinct]) for kind, matrix in self._links.items()}
         for name, half_life in HALF_LIVES.items():
             weights = np.exp2(-ages / half_life).astype(np.float32)
+            for kind, counts in counted.items():
+                total = np.bincount(events.owner, weights * counts, len(events))
+                found[f"{kind}_{name}"] = np.log(total[:, None] + 0.01, dtype=np.float32)
             decayed = sparse.csr_matrix(
-                (weights, columns, events.offsets), (len(events), len(distinct))
+                (weights, (events.owner, columns)), (len(events), len(distinct))
             )
-            activity = np.asarray(decayed.sum(1))
-            found[f"activity_{name}"] = np.log(activity + 0.01)
-            found[f"taste_{name}"] = (
-                decayed @ vectors / np.maximum(activity, 1e-30)
-            ) @ self._vectors.T
-            found[f"own_{name}"] = np.log1p((decayed @ self._picking[distinct]).toarray())
-            for kind, links in self._links.items():
-                found[f"{kind}_{name}"] = np.log((decayed @ links[distinct]).toarray() + 0.01)
-        return found, self.holds(events.keys(), len(events))
+            taste = decayed @ vectors / np.maximum(np.asarray(decayed.sum(1)), 1e-30)
+            found[f"taste_{name}"] = taste @ self._vectors.T
+            for kind, matrix in links.items():
+                sums = decayed @ matrix
+                found[f"{kind}_{name}"] = np.log(
+                    1 + (sums.toarray() if sparse.issparse(sums) else sums)
+                )
+        return found, self.holds(keys, len(events))
 
     def eligible(self, requests: Requests, own: BoolArray) -> BoolArray:
         banned = ruled_out(requests.histories, self._seen, self._config.repeats)
@@ -123,14 +137,13 @@ class Audience:
         entries = Entries.of({"row": rows, "score": scores, "user": held})
         return entries, ids.take(entries["user"])
 
-    def _links_to_items(self, links: sparse.csr_matrix, symmetric: bool) -> sparse.csr_matrix:
-        """`[catalogue, items]`. Each item keeps only its strongest links, so look both ways."""
+    def _both_ways(self, source: str) -> list[sparse.csr_matrix]:
+        """`[catalogue, items]`: the links to these items, and those from them."""
+        links = self._catalogue.model.links(source)
         picking = self._picking[: links.shape[0]]
-        found = links @ picking
-        if symmetric:
-            found = found.maximum((picking.T @ links).T)
-        found = found.tocsr()
-        found.resize(self._picking.shape)
+        found = [(links @ picking).tocsr(), (picking.T @ links).T.tocsr()]
+        for each in found:
+            each.resize(self._picking.shape)
         return found
 
     def _ages(self, events: Histories) -> np.ndarray:
@@ -154,3 +167,16 @@ def logits(model: AudienceModel, features: Features, own: BoolArray) -> FloatArr
         return total
 
     return np.where(own, summed(model.own), summed(model.new))
+
+
+def _over_strongest(links: sparse.csr_matrix) -> sparse.csr_matrix:
+    """Each column over its largest entry."""
+    links, largest = links.tocsr(copy=True), np.zeros(links.shape[1], np.float32)
+    np.maximum.at(largest, links.indices, links.data)
+    links.data /= np.maximum(largest[links.indices], 1e-30)
+    return links
+
+
+def _dense_if_full(matrix: sparse.csr_matrix) -> sparse.csr_matrix | np.ndarray:
+    """A product with a sparse matrix is some thirty times slower for each entry."""
+    return matrix.toarray() if 30 * matrix.nnz > np.prod(matrix.shape) else matrix

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from recsys.plan import Reason
 from recsys.serving.engine.rules import Seen
@@ -11,8 +11,14 @@ MAX_BODY_BYTES = 8 * 2**20
 MAX_LISTS, MAX_EVENTS, MAX_K, MAX_EXCLUDED, MAX_TEXT = 1000, 1000, 1000, 10_000, 1024
 MAX_NAMES = 100
 
+# JSON has one kind of number, so 3.0 is a whole one.
+_WHOLE = BeforeValidator(lambda n: int(n) if isinstance(n, float) and n.is_integer() else n)
+Count = Annotated[int, Field(ge=1, le=MAX_K), _WHOLE]
+CountOrZero = Annotated[int, Field(ge=0, le=MAX_K), _WHOLE]
 Text = Annotated[str, Field(max_length=MAX_TEXT)]
-Id = Annotated[Text | int, Field(description="Ids are text; a whole number stands for its digits.")]
+Id = Annotated[
+    Text | int, _WHOLE, Field(description="Ids are text; a whole number stands for its digits.")
+]
 ItemIds = Annotated[list[Id], Field(max_length=MAX_EXCLUDED, fail_fast=True)]
 Names = Text | Annotated[list[Text], Field(max_length=MAX_NAMES, fail_fast=True)]
 Value = Text | bool | Annotated[int, Field(ge=-(2**63), lt=2**63)] | float | None
@@ -52,7 +58,7 @@ class User(_Strict):
 class ListRequest(_Strict):
     """What all kinds of request share."""
 
-    k: int = Field(default=10, ge=1, le=MAX_K, description="The length of each list.")
+    k: Count = Field(default=10, description="The length of each list.")
     filter: Names | None = Field(
         default=None, description="Names given to `recsys serve --filter`."
     )
@@ -64,12 +70,12 @@ class ListRequest(_Strict):
         )
     )
     exclude: ItemIds = Field(default_factory=list, description="Items that no list may hold.")
-    max_per: dict[Text, Annotated[int, Field(ge=1, le=MAX_K)]] = Field(
+    max_per: dict[Text, Count] = Field(
         default_factory=dict,
         max_length=MAX_NAMES,
         description="By column: the most items with one value.",
     )
-    offset: int = Field(default=0, ge=0, le=MAX_K, description="Places to skip.")
+    offset: CountOrZero = Field(default=0, description="Places to skip.")
     columns: list[Text] = Field(
         default_factory=list,
         max_length=MAX_NAMES,
@@ -90,8 +96,8 @@ class RecommendRequest(ListRequest):
     model_config = ConfigDict(json_schema_extra={"not": _CONTRADICTION})
     users: list[User] = Field(max_length=MAX_LISTS, fail_fast=True)
     seen: Seen | None = Field(default=None, description="Unset: as the server was started.")
-    max_repeats: int | None = Field(
-        default=None, ge=0, le=MAX_K, description="The most of the user's own items."
+    max_repeats: CountOrZero | None = Field(
+        default=None, description="The most of the user's own items."
     )
     boost: Names | None = Field(default=None, description="Names given to `recsys serve --boost`.")
     reserve: Names | None = Field(
