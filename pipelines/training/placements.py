@@ -25,6 +25,8 @@ from recsys.plan import AudienceModel, Placement
 from recsys.serving.engine.audience import RIVALS
 
 REMEDY = "Bring a longer log."
+CART_EPOCHS = 4
+"""The ranker of carts has many examples and little to learn."""
 MOST_USERS = 5000
 """Of the discover row, which has no ranker of its own to train."""
 
@@ -64,7 +66,8 @@ def select(
 ) -> Placements:
     """`snapshot` is that of the last of the `windows`, with the main ranker."""
     trainer = RankerTrainer(snapshot.module.stages["rank_cart"].plan, context, "cart_ranker")
-    cart = trainer.select([window.carts for window in windows], windows[-1].baskets)
+    epochs = min(CART_EPOCHS, snapshot.data.config.ranker.epochs)
+    cart = trainer.select([window.carts for window in windows], windows[-1].baskets, epochs)
     snapshot = snapshot.with_ranker("rank_cart", cart.ranker)
     snapshot = replace(snapshot, served=snapshot.served | dict.fromkeys(ROWS, cart.served["name"]))
     served: dict[str, Served] = {}

@@ -78,13 +78,15 @@ class RankerTrainer:
         features = tf.TensorSpec([None, None, len(plan.features)])
         self._score = tf.function(ranker.call, input_signature=[features], autograph=False)
 
-    def select(self, windows: list[RankingExamples], latest: Holdout) -> SelectedRanker:
+    def select(
+        self, windows: list[RankingExamples], latest: Holdout, epochs: int
+    ) -> SelectedRanker:
         """Train until validation sees no more gain, and let it choose what to serve."""
         training, users, held = _train_validation_split(windows, latest)
         validation = ValidationSet(held, users.truth, self._plan)
         history, scores = FitHistory(done=True), None
         if min(len(training), len(held)) >= FEWEST_EXAMPLES:
-            history = self._fit(self._name, training, self._settings.epochs, self._stop(validation))
+            history = self._fit(self._name, training, epochs, self._stop(validation))
             scores = self._scores(held)
         blend, served = select(validation, scores)
         return SelectedRanker(self._trained(blend, self._plan), blend, served, history, users)

@@ -99,7 +99,8 @@ def run_stages(data: SplitDataset, context: Context, read: ReadFacts) -> RunMetr
             with timed("ranker"):
                 trainer = RankerTrainer(window.snapshot.module.stages["rank"].plan, context)
                 selected = trim_candidates(
-                    window.snapshot, trainer.select(examples, window.holdout)
+                    window.snapshot,
+                    trainer.select(examples, window.holdout, data.config.ranker.epochs),
                 )
             with timed("placements"):
                 rows = placements.select(
