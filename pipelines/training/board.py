@@ -16,7 +16,7 @@ from recsys.evaluation.metrics import NDCG
 QUALITY, LOSS = "1. Does it beat the baselines?", "2. Is it learning?"
 _QUALITY = (
     "NDCG@10 of {}, on validation users, after each epoch. The line `model` should rise above "
-    "the flat ones. The verdict comes from later test events: see the Text tab."
+    "the flat one. The verdict comes from later test events: see the Text tab."
 )
 DESCRIPTIONS = {
     "retrieval": {
@@ -64,10 +64,8 @@ class Board:
         plot("model", LOSS, "training loss", point["loss"])
         if NDCG in point:
             plot("model", QUALITY, "NDCG@10", point[NDCG])
-            # A chart's legend has room for three lines.
-            others = {name: values[NDCG] for name, values in baselines.items()}
-            if "retrieval" in others:
-                plot("retrieval_alone", QUALITY, "NDCG@10", others.pop("retrieval"))
+            # Only the best: a legend has room for three lines, and colours repeat after seven runs.
+            others = {name: each[NDCG] for name, each in baselines.items() if name != "retrieval"}
             if others:
                 best = max(others, key=others.__getitem__)
                 plot(f"best_baseline/{best}", QUALITY, "NDCG@10", others[best])
