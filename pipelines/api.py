@@ -1,9 +1,10 @@
 """The functions of the Python API."""
 
+import logging
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from recsys.config import Config, load_config
@@ -71,7 +72,7 @@ def train(
         strategy=strategy,
         history_encoder=history_encoder,
     )
-    with _native_logs(quiet):
+    with _library_logs(quiet):
         return training.train(job, Progress() if quiet else TerminalProgress(bars=not debug))
 
 
@@ -108,7 +109,7 @@ def evaluate(
     lists = {} if lists is None else lists
     if not isinstance(lists, Mapping) or not all(isinstance(n, str) and n.strip() for n in lists):
         raise InputError('lists must map names to tables or paths. Write lists={"live": table}.')
-    with _native_logs(quiet):
+    with _library_logs(quiet):
         result = evaluation.evaluate(_path(run), events, lists, _progress(quiet))
     _warn([f"Rows left out ({why}): {count:,}." for why, count in result["rejected"].items()])
     _warn(result["notices"])
@@ -117,7 +118,7 @@ def evaluate(
 
 def compare(*runs: str | os.PathLike[str], k: int = 10, quiet: bool = False) -> dict[str, Any]:
     """Set runs, or a store's versions, side by side: what `recsys compare --json` prints."""
-    with _native_logs(quiet):
+    with _library_logs(quiet):
         return dict(comparison.compare([_path(run) for run in runs], k, _progress(quiet)))
 
 
@@ -150,8 +151,17 @@ def _path(run: object) -> Location:
     return parse_location(run)
 
 
-def _native_logs(quiet: bool) -> AbstractContextManager[None]:
-    return log_filter.filtering() if quiet else nullcontext()
+@contextmanager
+def _library_logs(quiet: bool) -> Iterator[None]:
+    def is_error(record: logging.LogRecord) -> bool:
+        return record.levelno >= logging.ERROR
+
+    with ExitStack() as undo:
+        if quiet:
+            undo.enter_context(log_filter.filtering())
+            logging.getLogger("tensorflow").addFilter(is_error)
+            undo.callback(logging.getLogger("tensorflow").removeFilter, is_error)
+        yield
 
 
 def _progress(quiet: bool) -> Progress:
