@@ -17,7 +17,7 @@ _DECADE = 3650 * DAY
 
 def ordinary_range(times: Micros) -> tuple[int, int]:
     """The first and the last time that is no stray."""
-    rising = np.sort(times)
+    rising = times if (times[1:] >= times[:-1]).all() else np.sort(times)
     if len(rising) >= FEWEST_ROWS:
         rising = rising[: _before_gap(rising)]
         rising = rising[: _before_trickle(rising)]

@@ -100,6 +100,11 @@ def file_table(
         table.headed, table.notices = layout.header is not None, list(layout.notices)
     empty = np.ones(len(lines), bool)
     for column in columns.values():
+        if (
+            column.type == pa.string()
+            and pc.all(pc.ascii_is_alnum(column), skip_nulls=False).as_py()
+        ):
+            return table  # The usual case, which needs no trimmed copy.
         if column.type == pa.string():
             empty &= ~flags(pc.not_equal(pc.utf8_trim(column, BLANKS), ""))
         else:
