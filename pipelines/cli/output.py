@@ -57,7 +57,9 @@ def write_lists(spec: JobSpec, options: OutputOptions) -> None:
             runner = _runner(plan, options)
             with progress.stage("Making lists", plan.lists) as task:
                 stats = _write(runner, out, shared, options.overwrite, task.advance)
-    for notice in stats.notices(spec.role, spec.k):
+    for notice in stats.notices(
+        spec.role, spec.k, "user" if spec.command == "audience" else "item"
+    ):
         progress.notice(notice)
     if out is not None:
         made = f"{counted(stats.rows, 'row')} for {counted(stats.asked, spec.role)}"

@@ -13,7 +13,13 @@ from recsys.errors import InputError
 
 TRAIN = 0
 DAY = 86_400_000_000
-USUAL_WINDOW = 14 * DAY
+DAYS_IN_A_WINDOW = 14
+"""Half-lives are named for the usual window, and scale with the real one."""
+USUAL_WINDOW = DAYS_IN_A_WINDOW * DAY
+EVENTS_IN_A_WINDOW = 10
+"""Without times, an event's age is the number of events that its user had after it."""
+ONE_VISIT = 1 / 28
+"""In windows: events this close belong to one visit."""
 ENOUGH_USERS = 1000
 WIDEST_SHARE = 0.25
 """Widening stops before the held-out windows would take more than this share of the events."""

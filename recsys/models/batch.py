@@ -5,8 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
+from recsys.data.split import EVENTS_IN_A_WINDOW
 from recsys.models.framework import tf
-from recsys.models.tables import EVENTS_IN_A_WINDOW, DataProfile, Tables
+from recsys.models.tables import DataProfile, Tables
 
 
 class EventBatch:

@@ -11,11 +11,9 @@ from numpy.typing import NDArray
 from recsys.data.arrays import BoolArray, FloatArray
 from recsys.data.baskets import baskets_of
 from recsys.data.histories import Histories
+from recsys.data.split import EVENTS_IN_A_WINDOW
 from recsys.models.columns import Columns
 from recsys.models.framework import tf
-
-EVENTS_IN_A_WINDOW = 10
-"""Without times, an event's age is the number of events that its user had after it."""
 
 Table = NDArray[Any] | Mapping[str, NDArray[Any]]
 """An array, or named columns with a row for each item and a last one for every new item."""

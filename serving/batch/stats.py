@@ -31,11 +31,11 @@ class JobStats:
     def __add__(self, other: Self) -> Self:
         return type(self)(*map(sum, zip(astuple(self), astuple(other), strict=True)))
 
-    def notices(self, role: str, k: int | None) -> list[str]:
+    def notices(self, role: str, k: int | None, listed: str = "item") -> list[str]:
         told = {
             "Users about whom nothing is known, who got the fallback list": self.fallback,
-            f"Lists shorter than {k or 0:,}, because no more items qualify": self.short,
-            f"{role.capitalize()}s without a list, because no item qualifies": self.empty,
+            f"Lists shorter than {k or 0:,}, because no more {listed}s qualify": self.short,
+            f"{role.capitalize()}s without a list, because no {listed} qualifies": self.empty,
         }
         notices = [f"{text}: {count:,}." for text, count in told.items() if count]
         if self.defused:

@@ -15,7 +15,7 @@ from scipy import sparse
 from recsys.data.arrays import BoolArray, FloatArray, IntArray, run_starts
 from recsys.data.histories import Histories
 from recsys.data.requests import Requests
-from recsys.data.split import USUAL_WINDOW
+from recsys.data.split import EVENTS_IN_A_WINDOW, ONE_VISIT, USUAL_WINDOW
 from recsys.plan import AudienceModel
 from recsys.serving.engine.catalogue import Catalogue
 from recsys.serving.engine.pipeline import ruled_out
@@ -23,7 +23,6 @@ from recsys.serving.engine.results import Entries
 from recsys.serving.engine.rules import Seen
 
 PAIRS_AT_ONCE, USERS_AT_ONCE = 250_000, 2048
-EVENTS_IN_A_WINDOW, ONE_VISIT = 10, 1 / 28
 HALF_LIVES = {"fast": 1.0, "slow": 6.0, "long": 30.0}
 """In windows."""
 RIVALS = {"item_knn": "covisited_most_long", "most_active": "activity_long"}

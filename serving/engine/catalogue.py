@@ -26,14 +26,10 @@ class Catalogue:
     listed: BoolArray
     new_items: tf.Tensor
     """What `encode_items` made of the new items."""
-    is_trained: bool = False
-    """Whether these are the bundle's own items, and not today's."""
 
     @classmethod
     def of(cls, model: Model, items: pa.Table) -> Self:
-        return cls(
-            model, items, np.ones(len(items), bool), tf.constant(model.tables["new_items"]), True
-        )
+        return cls(model, items, np.ones(len(items), bool), tf.constant(model.tables["new_items"]))
 
     def replaced(self, current_items: pa.Table, features: Sequence[Feature]) -> Self:
         """Offer today's items. A column that today's table lacks keeps its trained values."""

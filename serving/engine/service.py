@@ -65,7 +65,7 @@ class Service:
         self, bundle: Bundle, pipeline: RecommendationPipeline, fresh: FreshEvents | None = None
     ) -> None:
         self.bundle, self.pipeline, self.fresh = bundle, pipeline, fresh
-        self.catalogue = pipeline.catalogue
+        self.catalogue, self._schema = pipeline.catalogue, bundle.manifest.data
 
     def user_ids(self) -> Iterator[pa.Array]:
         """Every known user once, in parts: the bundle's, then those with only fresh events."""
@@ -104,13 +104,14 @@ class Service:
         self._check(options, "cart" if requests.has_cart.any() else None)
         entries = self._in_batches(requests, options, self.pipeline.lists, pool)
         found = self._named(entries, options)
-        if self._lists_unknown_items:
-            never = (*options.exclude, *self.bundle.manifest.data.item_ids.ignored)
-            found = with_unknown_candidates(
-                found, items, self.catalogue, replace(options, exclude=never)
-            )
-        unknown = len(items.cart.flatten()) - len(cart.rows) if items.cart and cart else 0
-        ignored = {"unknown item in a cart": unknown} if unknown else {}
+        ignored = {"unknown item in a cart": _unknown(items.cart, cart)}
+        # Nothing shows that an unknown item meets a condition, or that it is the user's own.
+        if self.pipeline.rules.where is None and self.pipeline.rules.seen != "only":
+            never = replace(options, exclude=(*options.exclude, *self._schema.item_ids.ignored))
+            found = with_unknown_candidates(found, items, self.catalogue, never)
+        else:
+            ignored["unknown candidate"] = _unknown(items.candidates, candidates)
+        ignored = {reason: count for reason, count in ignored.items() if count}
         return replace(_paged(found, options), personalized=requests.personalized, ignored=ignored)
 
     def trending(self, options: ListOptions) -> Recommendations:
@@ -145,19 +146,13 @@ class Service:
         found = self._named(entries, options)
         return found.lines.add_column(1, "user_id", users)
 
-    @property
-    def _lists_unknown_items(self) -> bool:
-        """Nothing shows that an unknown item meets a condition, or that it is the user's own."""
-        rules = self.pipeline.rules
-        return rules.where is None and rules.seen != "only" and self.catalogue.is_trained
-
     def _check(self, options: ListOptions, placement: str | None = None) -> None:
         options.check(self.pipeline.rules, self.catalogue.table)
         self.bundle.manifest.require(placement, "explain" if options.explain else None)
 
     def _carts(self, rows: IntArray) -> Requests:
         cart = ItemLists.of(np.arange(len(rows)), rows, np.ones(len(rows), bool))
-        return Requests.anonymous(cart, self.bundle.manifest.data.user_features)
+        return Requests.anonymous(cart, self._schema.user_features)
 
     def _rows(self, lists: pa.LargeListArray | None) -> ItemLists | None:
         if lists is None:
@@ -201,3 +196,7 @@ def _paged(found: Recommendations, options: ListOptions) -> Recommendations:
         return found
     kept = found.lines["rank"].to_numpy() > options.offset
     return Recommendations(found.request[kept], found.lines.filter(kept))
+
+
+def _unknown(ids: pa.LargeListArray | None, known: ItemLists | None) -> int:
+    return 0 if ids is None or known is None else len(ids.flatten()) - len(known.rows)

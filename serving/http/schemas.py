@@ -148,7 +148,7 @@ class RecommendAnswer(BaseModel):
     results: list[UserList]
     ignored_events: dict[str, int] = Field(
         default_factory=dict,
-        description="Recent events and cart items left out, by reason. Absent if none.",
+        description="Recent events and given items left out, by reason. Absent if none.",
     )
 
 

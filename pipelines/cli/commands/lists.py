@@ -1,5 +1,6 @@
 """The commands that make lists: `recommend`, `similar`, `together`, `trending` and `audience`."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
@@ -147,56 +148,37 @@ def recommend(
     write_lists(spec, OutputOptions(out, overwrite, runner, workers, tuple(beam_options or ())))
 
 
-def similar(
-    run: RunPath,
-    item: Item = None,
-    out: Out = None,
-    k: Length = None,
-    items: CurrentItems = None,
-    where: Where = None,
-    max_per: MaxPer = None,
-    exclude: Exclude = None,
-    columns: Columns = None,
-    exact: Exact = False,
-    overwrite: Overwrite = False,
-    verbose: Verbose = False,
-) -> None:
-    """Find similar items, for every item or for some."""
-    rules = {"where": where, "max_per": limits_of(max_per), "exact": exact}
-    _write(
-        "similar",
-        {"run": run, "items": items},
-        rules,
-        (k, exclude, columns),
-        item,
-        (out, overwrite),
-    )
+def _related(name: "Command", summary: str) -> Callable[..., None]:
+    def command(
+        run: RunPath,
+        item: Item = None,
+        out: Out = None,
+        k: Length = None,
+        items: CurrentItems = None,
+        where: Where = None,
+        max_per: MaxPer = None,
+        exclude: Exclude = None,
+        columns: Columns = None,
+        exact: Exact = False,
+        overwrite: Overwrite = False,
+        verbose: Verbose = False,
+    ) -> None:
+        rules = {"where": where, "max_per": limits_of(max_per), "exact": exact}
+        _write(
+            name,
+            {"run": run, "items": items},
+            rules,
+            (k, exclude, columns),
+            item,
+            (out, overwrite),
+        )
+
+    command.__name__, command.__doc__ = name, f"{summary}, for every item or for some."
+    return command
 
 
-def together(
-    run: RunPath,
-    item: Item = None,
-    out: Out = None,
-    k: Length = None,
-    items: CurrentItems = None,
-    where: Where = None,
-    max_per: MaxPer = None,
-    exclude: Exclude = None,
-    columns: Columns = None,
-    exact: Exact = False,
-    overwrite: Overwrite = False,
-    verbose: Verbose = False,
-) -> None:
-    """Find what is bought with an item, for every item or for some."""
-    rules = {"where": where, "max_per": limits_of(max_per), "exact": exact}
-    _write(
-        "together",
-        {"run": run, "items": items},
-        rules,
-        (k, exclude, columns),
-        item,
-        (out, overwrite),
-    )
+similar = _related("similar", "Find similar items")
+together = _related("together", "Find what is bought with an item")
 
 
 def trending(

@@ -2,16 +2,12 @@
 
 from typing import ClassVar
 
+from recsys.data.split import DAYS_IN_A_WINDOW, ONE_VISIT
 from recsys.models.batch import RequestBatch, decay
 from recsys.models.candidates.source import HistorySource, Proposals
 from recsys.models.framework import tf
 from recsys.models.tables import DataProfile
 from recsys.plan import Reason
-
-DAYS_IN_A_WINDOW = 14
-"""Half-lives are named for the usual window, and scale with the real one."""
-ONE_VISIT = 1 / 28
-"""In windows: events this close belong to one visit."""
 
 
 class Repeats(HistorySource):

@@ -9,7 +9,7 @@ from recsys.models.candidates.merge import merge_candidates
 from recsys.models.candidates.source import CandidateSource
 from recsys.models.columns import Columns
 from recsys.models.framework import tf
-from recsys.models.ranking.baselines import Weights
+from recsys.models.ranking.baselines import FeatureWeights
 from recsys.models.ranking.features import FeatureGroup, join_features
 from recsys.models.ranking.ranker import Ranker
 from recsys.plan import RankingPlan
@@ -23,7 +23,7 @@ class RankingDesign:
 
     sources: Sequence[CandidateSource]
     feature_groups: Sequence[FeatureGroup]
-    scorers: Mapping[str, Weights]
+    scorers: Mapping[str, FeatureWeights]
     baselines: tuple[str, ...]
 
 

@@ -5,10 +5,10 @@ from recsys.models.tables import DataProfile
 TIE_BREAK = 1e-4
 """A baseline fills the rest of its list by popularity, at this weight."""
 
-Weights = dict[str, float]
+FeatureWeights = dict[str, float]
 
 
-def scorer_weights(profile: DataProfile) -> dict[str, Weights]:
+def scorer_weights(profile: DataProfile) -> dict[str, FeatureWeights]:
     """Retrieval alone and every baseline. Callers of `rank` rely on the order: add at the end."""
     popular = {"users": 1.0}
     trending = _or_else("users_in_window", popular) if profile.window else popular
@@ -21,7 +21,7 @@ def scorer_weights(profile: DataProfile) -> dict[str, Weights]:
     }
 
 
-def cart_scorer_weights(profile: DataProfile) -> dict[str, Weights]:
+def cart_scorer_weights(profile: DataProfile) -> dict[str, FeatureWeights]:
     """The same for a cart. Without shared baskets, the baseline goes on with item kNN."""
     return {
         "retrieval": {"retrieval": 1.0},
@@ -35,6 +35,6 @@ def baselines_of(profile: DataProfile) -> tuple[str, ...]:
     return tuple(name for name in scorer_weights(profile) if applies.get(name, True))
 
 
-def _or_else(feature: str | None, ties: Weights) -> Weights:
+def _or_else(feature: str | None, ties: FeatureWeights) -> FeatureWeights:
     first = {feature: 1.0} if feature else {}
     return first | {name: TIE_BREAK * weight for name, weight in ties.items()}

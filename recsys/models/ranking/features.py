@@ -8,9 +8,9 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from recsys.data.split import DAYS_IN_A_WINDOW, ONE_VISIT
 from recsys.models.batch import EventBatch, RequestBatch, pair_keys
 from recsys.models.candidates.merge import Candidates
-from recsys.models.candidates.repeats import DAYS_IN_A_WINDOW, ONE_VISIT
 from recsys.models.columns import Columns
 from recsys.models.framework import tf
 from recsys.models.retrieval.towers import unit
