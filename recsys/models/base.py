@@ -20,11 +20,11 @@ class MeanLossModel(tfrs.Model):
         self._compiled_gradients: Any = None
 
     def compile_gradients(self, *, xla: bool = False) -> None:
-        """Trace the gradients once, where Keras would convert them and trace them twice.
+        """Trace the gradients once, where Keras would trace them twice.
 
         `xla` stands in for `jit_compile`, which cannot compile the exchange between replicas.
         """
-        self._compiled_gradients = tf.function(self._gradients, jit_compile=xla, autograph=False)
+        self._compiled_gradients = tf.function(self._gradients, jit_compile=xla)
 
     def _gradients(self, inputs: Any) -> tuple[tf.Tensor, list[Any]]:
         with tf.GradientTape() as tape:
