@@ -33,6 +33,12 @@ def metrics(shop_run):
     return json.loads((shop_run / "metrics.json").read_text())
 
 
+def test_it_counts_neutral_events_beside_the_split(metrics, tmp_path):
+    metrics["split"]["events"]["neutral"] = 1234
+
+    assert "1,234 events, which change nothing" in Page(metrics, tmp_path).text
+
+
 def test_it_tells_the_whole_run(metrics, tmp_path):
     page = Page(metrics, tmp_path)
 
