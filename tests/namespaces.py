@@ -1,5 +1,6 @@
 """Gives a test's processes their own disks or network."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -33,3 +34,8 @@ def isolated(*command, reaped=True):
     """
     own_ids = ["--pid", "--fork", "--kill-child"] if reaped else []
     return in_namespaces(["--net", *own_ids], _LOOPBACK_UP, *command)
+
+
+if __name__ == "__main__":
+    # Runs a command in a network namespace that is new, and so has its loopback down.
+    os.execvp("sh", ["sh", "-c", f'{_LOOPBACK_UP} && exec "$@"', "sh", *sys.argv[1:]])

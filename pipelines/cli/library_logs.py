@@ -14,8 +14,8 @@ from recsys.pipelines.reporting.terminal import TerminalProgress
 
 SHOWN_FROM_WARNING = ("recsys", "uvicorn")
 """The loggers whose warnings are shown. Of the others, only errors are."""
-SHOWN_FROM_CRITICAL = ("absl", "tensorflow")
-"""These loggers report as errors even what they go on to handle."""
+SHOWN_FROM_CRITICAL = ("absl", "gcsfs", "tensorflow")
+"""These loggers report as errors even what they go on to handle, or to raise."""
 NATIVE_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
 
 _undo = ExitStack()

@@ -2,6 +2,7 @@
 
 import json
 import os
+from functools import cache
 from typing import Any
 
 from recsys.errors import InputError
@@ -49,5 +50,13 @@ def strategy_of(job: Job) -> Any:
             ) from None
     gpus = tf.config.list_logical_devices("GPU")
     if wanted == "mirrored" or len(gpus) > 1:
-        return tf.distribute.MirroredStrategy(gpus or tf.config.list_logical_devices("CPU"))
+        return _mirrored(tuple(gpus or tf.config.list_logical_devices("CPU")))
     return tf.distribute.get_strategy()
+
+
+@cache
+def _mirrored(devices: tuple[Any, ...]) -> Any:
+    """A second strategy would number its collective ops as the first did, and clash with them."""
+    from recsys.models.framework import tf
+
+    return tf.distribute.MirroredStrategy([device.name for device in devices])

@@ -6,13 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from psycopg.rows import dict_row
 
 from recsys.errors import InputError, RecsysError
 from recsys.storage import parse_place, postgres
 from tests.services import PASSWORD, dropping_relay, free_port
 from tests.serving.http.servers import wait_for
-from tests.serving.jobs import recsys
+from tests.serving.jobs import recsys, succeeds
 
 TEXTS = ["", None, 'a,"b"\r\nc', "\\.", "\\N", "NULL", "é☃", "=A1", "'); DROP TABLE t; --"]
 
@@ -127,6 +129,24 @@ def test_a_writer_killed_after_it_deleted_leaves_the_old_rows(database):
     with database.sql.transaction():
         database.sql.execute("LOCK lists")
         assert labels(database.sql) == [("old", 3)]
+
+
+def test_further_columns_and_missing_scores_reach_the_table(database, shop_run, tmp_path):
+    items = pa.table({"item_id": ["p001"], "added": [datetime(2024, 3, 1)], "margin": [0.25]})
+    pq.write_table(items, tmp_path / "items.parquet")
+    database.sql.execute(
+        "CREATE TABLE c AS SELECT 'u001' AS user_id, unnest('{p001,new}'::text[]) AS item_id"
+    )
+    job = "recommend", shop_run, "--candidates", database.url("c"), "--explain", "--with", "brand"
+    job += "--items", tmp_path / "items.parquet", "--with", "margin", "--with", "added"
+
+    succeeds(*job, "--out", database.url("lists"))
+    succeeds(*job, "--out", tmp_path / "lists.parquet")
+
+    expected = pq.read_table(tmp_path / "lists.parquet").to_pylist()
+    rows = database.sql.cursor(row_factory=dict_row).execute("SELECT * FROM lists ORDER BY rank")
+    assert rows.fetchall() == [row | {"score": pytest.approx(row["score"])} for row in expected]
+    assert [row["item_id"] for row in expected] == ["p001", "new"]
 
 
 def test_a_table_of_something_else_is_left_alone(database, shop_run):
