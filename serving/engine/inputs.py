@@ -41,6 +41,8 @@ class Inputs:
     folder: Path
     manifest: Manifest
     trained_ids: pa.Array
+    trained_columns: pa.Schema
+    """Kept here, since a server outlives its bundle's folder."""
     events: Events | None = None
     current_items: pa.Table | None = None
     remarks: tuple[str, ...] = ()
@@ -53,7 +55,8 @@ class Inputs:
         manifest = read_manifest(folder)
         with pq.ParquetFile(folder / ITEMS) as file:
             trained_ids = file.read(["item_id"]).column(0).combine_chunks()
-        return cls(origin, folder, manifest, trained_ids).with_files(paths.events, paths.items)
+            inputs = cls(origin, folder, manifest, trained_ids, file.schema_arrow)
+        return inputs.with_files(paths.events, paths.items)
 
     def with_files(self, events: str | None, items: str | None) -> Self:
         """Read these files. For one that is not given, what was read before stays."""
@@ -81,7 +84,7 @@ class Inputs:
 
     def check(self, rules: Rules, options: ListOptions | None = None) -> None:
         """Refuse rules that do not fit the item columns."""
-        columns = {field.name.lower(): field for field in pq.read_schema(self.folder / ITEMS)}
+        columns = {field.name.lower(): field for field in self.trained_columns}
         if self.current_items is not None:
             columns |= {field.name.lower(): field for field in self.current_items.schema}
         items = pa.schema(columns.values()).empty_table()
@@ -111,7 +114,7 @@ class Inputs:
             f"Today's catalogue lists {listed:,} items: {listed - kept:,} are "
             f"new, and {len(self.trained_ids) - kept:,} of the model's are gone."
         )
-        trained = pq.read_schema(self.folder / ITEMS).names
+        trained = self.trained_columns.names
         return [
             text if kept else f"{text} Check that it uses the same ids as the events.",
             *column_notices(self.current_items, trained, self.manifest.data, rules, listed - kept),

@@ -1,6 +1,7 @@
 """A store in a bucket, and the local copies of its bundles."""
 
 import os
+import shutil
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ import pytest
 
 from recsys.errors import InputError, RecsysError
 from recsys.serving.bundle.manifest import USERS, read_manifest
+from recsys.serving.engine.inputs import InputPaths, Inputs
 from recsys.serving.registry import cache
 from recsys.serving.registry.locate import locate
 from recsys.serving.registry.store import STATE, folder_of, publish, read_state
@@ -104,6 +106,15 @@ def test_a_publisher_that_stalled_harms_no_later_version(store, bundles, short_l
         publish(bundles["b"], store, overtaken, 7)
 
     assert models(store) == ["a", "c"]
+
+
+def test_new_items_can_be_read_after_the_local_copy_is_gone(store, shop):
+    inputs = Inputs.read(InputPaths(store))
+    shutil.rmtree(inputs.folder)
+
+    notices = inputs.with_files(None, str(shop / "items.csv")).notices([])
+
+    assert "0 are new" in notices[0]
 
 
 def test_the_cache_is_checked_mended_and_bounded(store, bundles, monkeypatch):
