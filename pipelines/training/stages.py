@@ -8,17 +8,14 @@ resumed run repeats an unbroken one.
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from recsys.data.periods import SplitDataset
 from recsys.data.split import TRAIN
-from recsys.evaluation.comparison import compare
-from recsys.evaluation.ground_truth import Holdout
 from recsys.evaluation.results import Evaluation, PlacementResult, ReadFacts, RunMetrics
-from recsys.evaluation.scoring import ScoredHoldout, score
 from recsys.models.ranking.examples import RankingExamples
-from recsys.pipelines.training import placements
+from recsys.pipelines.training import placements, windows
 from recsys.pipelines.training.distribute import strategy_of
 from recsys.pipelines.training.export import export
 from recsys.pipelines.training.fit import Context, FitHistory
@@ -45,13 +42,86 @@ class _Timer:
         self.seconds[stage] = round(self.seconds.get(stage, 0) + time.perf_counter() - began, 2)
 
 
-@dataclass(frozen=True)
-class _Window:
-    """A held-out window, as the model of the period before it served its users."""
+class _Retrieval:
+    """The two towers, trained on the training period and then rolled forward period by period."""
 
-    snapshot: Snapshot
-    holdout: Holdout
-    scored: ScoredHoldout
+    def __init__(self, data: SplitDataset, context: Context, timed: _Timer) -> None:
+        self.data, self._context, self._timed, job = data, context, timed, context.job
+        with timed("check"), context.progress.stage("Building and checking the models"):
+            # Only a user's own layer can make the export fail, and it should fail now.
+            exports = job.history_encoder is not None
+            model, self._builder, _ = build_checked(data, job, strategy_of(job), exports=exports)
+        with timed("retrieval"):
+            untrained = self._builder.build(model.towers(TRAIN))
+            ranker = untrained.module.stages["rank"].ranker
+            context.board.log_graph(model.keras, model.first_batch, ranker)
+            first, self.baselines = train_retrieval(model, untrained, context)
+            del untrained
+        self._model, self.fits = model, [first]
+
+    def snapshot(self) -> Snapshot:
+        """Of the period that the fits so far have reached."""
+        return self._builder.build(self._model.towers(TRAIN + len(self.fits) - 1)).indexed()
+
+    def roll_forward(self) -> None:
+        period = TRAIN + len(self.fits)
+        with self._timed("update" if period == self.data.last else "roll_forward"):
+            self.fits.append(update_retrieval(self._model, period, self.fits, self._context))
+
+
+@dataclass(frozen=True)
+class _Rankers:
+    """What validation chose for the main list and for the other rows."""
+
+    trainer: RankerTrainer
+    main: SelectedRanker
+    rows: placements.Placements
+
+    def added_to(self, snapshot: Snapshot) -> Snapshot:
+        return self.rows.added_to(self.main.added_to(snapshot))
+
+    def retrained(self, name: str, examples: list[RankingExamples]) -> "_Rankers":
+        """Joins the `examples` in place, so that they are not held twice."""
+        examples[:] = [RankingExamples.joined(examples)]
+        return replace(self, main=self.trainer.retrain(name, self.main, examples[0]))
+
+
+def run_stages(data: SplitDataset, context: Context, read: ReadFacts) -> RunMetrics:
+    """Train, validate, test, update and export."""
+    timed = _Timer({}, len(data.log.item))
+    retrieval = _Retrieval(data, context, timed)
+    rankers, examples, evaluation = _validate(retrieval, context, timed)
+    retrieval.roll_forward()
+    by_row: dict[str, PlacementResult] = {}
+    if evaluation is None:
+        if len(examples) > 1:
+            with timed("ranker_update"):
+                rankers = rankers.retrained("ranker_roll_forward", examples)
+        evaluation, by_row = _test(retrieval, rankers, examples, context, timed)
+        retrieval.roll_forward()
+    with timed("ranker_update"):
+        rankers = rankers.retrained("ranker_update", examples)
+        del examples
+    with timed("export"), context.progress.stage("Exporting") as task:
+        task.describe("building the index")
+        final = rankers.added_to(retrieval.snapshot())
+        task.describe("writing and checking the bundle")
+        service = export(final, {**read, **evaluation}, context.logs.parent / "bundle")
+        metrics: RunMetrics = {
+            **read,
+            **evaluation,
+            "placements": by_row,
+            "curves": {
+                "retrieval": _retrieval_curve(retrieval.fits),
+                "baselines": retrieval.baselines,
+                "ranker": _curve("train", rankers.main.history),
+            },
+            "examples_per_second": retrieval.fits[0].examples_per_second,
+            "index": service.bundle.manifest.index.model_dump(),
+            "samples": sample_lists(data, service),
+        }
+        log_summaries(context.board, data, service, metrics)
+    return {**metrics, "seconds": read["seconds"] | timed.seconds}
 
 
 def follow_chief(data: SplitDataset, context: Context) -> None:
@@ -62,137 +132,55 @@ def follow_chief(data: SplitDataset, context: Context) -> None:
         fits.append(update_retrieval(model, period, fits, context))
 
 
-def run_stages(data: SplitDataset, context: Context, read: ReadFacts) -> RunMetrics:
-    """Train, evaluate and export."""
-    job, progress, timed = context.job, context.progress, _Timer({}, len(data.log.item))
-    with timed("check"), progress.stage("Building and checking the models"):
-        # Only a user's own layer can make the export fail, and it should fail now.
-        exports = job.history_encoder is not None
-        model, builder, _ = build_checked(data, job, strategy_of(job), exports=exports)
-    with timed("retrieval"):
-        untrained = builder.build(model.towers(TRAIN))
-        context.board.log_graph(
-            model.keras, model.first_batch, untrained.module.stages["rank"].ranker
-        )
-        first, baselines = train_retrieval(model, untrained, context)
-        del untrained
-    fits = [first]
+def _validate(
+    retrieval: _Retrieval, context: Context, timed: _Timer
+) -> tuple[_Rankers, list[RankingExamples], Evaluation | None]:
+    """Gather each validation window's examples, and choose the rankers on the last.
 
-    def snapshot() -> Snapshot:
-        """Each fit so far has brought retrieval through one period."""
-        return builder.build(model.towers(TRAIN + len(fits) - 1)).indexed()
-
-    def roll_forward(period: int) -> FitHistory:
-        with timed("update" if period == data.last else "roll_forward"):
-            return update_retrieval(model, period, fits, context)
-
-    examples: list[RankingExamples] = []
-    for_placements: list[placements.PlacementWindow] = []
-    by_row: dict[str, PlacementResult] = {}
+    There is an evaluation only if the log has no test window.
+    """
+    data, examples, of_rows = retrieval.data, [], []
     for period in data.split.validation:
         with timed("candidates"):
-            window = _score_window(snapshot(), f"Gathering candidates in window {period}", context)
+            title = f"Gathering candidates in window {period}"
+            window = windows.score_window(retrieval.snapshot(), title, context)
         examples.append(window.scored.examples)
         with timed("placements"):
-            for_placements.append(placements.gather(window.snapshot))
-        if period == data.split.validation[-1]:
-            with timed("ranker"):
-                trainer = RankerTrainer(window.snapshot.module.stages["rank"].plan, context)
-                selected = trim_candidates(
-                    window.snapshot,
-                    trainer.select(examples, window.holdout, data.config.ranker.epochs),
-                )
-            with timed("placements"):
-                rows = placements.select(
-                    selected.added_to(window.snapshot), selected, for_placements, context
-                )
-                for_placements.clear()
-        if period == data.last:
-            with timed("evaluate"):
-                evaluation = _evaluate_without_test(window.snapshot, selected)
-        del window
-        fits.append(roll_forward(period))
-
-    if data.last not in data.split.validation:
-        if len(examples) > 1:
-            with timed("ranker_update"):
-                examples = [RankingExamples.joined(examples)]
-                selected = trainer.retrain("ranker_roll_forward", selected, examples[0])
+            of_rows.append(placements.gather(window.snapshot))
+        if period != data.split.validation[-1]:
+            del window
+            retrieval.roll_forward()
+    snapshot, evaluation = window.snapshot, None
+    with timed("ranker"):
+        trainer = RankerTrainer(snapshot.module.stages["rank"].plan, context)
+        main = trainer.select(examples, window.holdout, data.config.ranker.epochs)
+        main = trim_candidates(snapshot, main)
+    with timed("placements"):
+        rows = placements.select(main.added_to(snapshot), main, of_rows, context)
+    if data.last in data.split.validation:
         with timed("evaluate"):
-            tested = rows.added_to(selected.added_to(snapshot()))
-            window = _score_window(tested, "Scoring the test window", context)
-            evaluation = _evaluate(window, selected)
-        with timed("placements"), progress.stage("Scoring the other rows of a site"):
-            by_row = placements.evaluate(tested, rows, window.holdout)
-        for row in by_row.values():
-            _doubt(row, data)
-        examples.append(window.scored.examples)
-        del tested, window
-        fits.append(roll_forward(data.last))
-
-    with timed("ranker_update"):
-        examples = [RankingExamples.joined(examples)]
-        selected = trainer.retrain("ranker_update", selected, examples.pop())
-    with timed("export"), progress.stage("Exporting") as task:
-        task.describe("building the index")
-        final = rows.added_to(selected.added_to(snapshot()))
-        task.describe("writing and checking the bundle")
-        service = export(final, {**read, **evaluation}, context.logs.parent / "bundle")
-        metrics: RunMetrics = {
-            **read,
-            **evaluation,
-            "placements": by_row,
-            "curves": {
-                "retrieval": _retrieval_curve(fits),
-                "baselines": baselines,
-                "ranker": _curve("train", selected.history),
-            },
-            "examples_per_second": first.examples_per_second,
-            "index": service.bundle.manifest.index.model_dump(),
-            "samples": sample_lists(data, service),
-        }
-        log_summaries(context.board, data, service, metrics)
-    return {**metrics, "seconds": read["seconds"] | timed.seconds}
+            evaluation = windows.evaluate_without_test(snapshot, main)
+    return _Rankers(trainer, main, rows), examples, evaluation
 
 
-def _score_window(snapshot: Snapshot, title: str, context: Context) -> _Window:
-    holdout = Holdout.of(snapshot.data, snapshot.period + 1)
-    with context.progress.stage(title, len(holdout)) as task:
-        scored = score(snapshot.pipeline(), holdout, task.advance, keep_examples=True)
-    return _Window(snapshot, holdout, scored)
-
-
-def _evaluate(window: _Window, selected: SelectedRanker) -> Evaluation:
-    remedy = "Bring a log in which more users have three events or more."
-    if window.snapshot.data.split.cuts:
-        remedy = "Raise split.days, set split.method=leave_last_out, or bring a longer log."
-    result = compare(window.scored, window.holdout, window.snapshot.catalogue, remedy)
-    _doubt(result, window.snapshot.data)
-    return {"window": "test", **result, "served": selected.served}
-
-
-def _doubt(result: Any, data: SplitDataset) -> None:
-    """A lead that may come from a leaking column is no lead."""
-    if data.leak_notice and result["verdict"] == "better":
-        result["verdict"] = "unclear"
-        result["verdict_text"] = (
-            f"The lead over the baselines cannot be trusted. {data.leak_notice}"
-        )
-    elif data.leak_notice:
-        result["verdict_text"] += f" {data.leak_notice}"
-
-
-def _evaluate_without_test(snapshot: Snapshot, selected: SelectedRanker) -> Evaluation:
-    snapshot, users = selected.added_to(snapshot), selected.validation
-    result = _evaluate(_Window(snapshot, users, score(snapshot.pipeline(), users)), selected)
-    result["window"] = "validation"
-    if result["verdict"] == "better":
-        result["verdict"] = "unclear"
-        result["verdict_text"] = (
-            "The final list leads the baselines, but on the validation users who also chose "
-            "the model. For a verdict, leave split.method unset."
-        )
-    return result
+def _test(
+    retrieval: _Retrieval,
+    rankers: _Rankers,
+    examples: list[RankingExamples],
+    context: Context,
+    timed: _Timer,
+) -> tuple[Evaluation, dict[str, PlacementResult]]:
+    """The verdicts. The test window's examples then join the others."""
+    with timed("evaluate"):
+        snapshot = rankers.added_to(retrieval.snapshot())
+        window = windows.score_window(snapshot, "Scoring the test window", context)
+        evaluation = windows.evaluate(window, rankers.main)
+    with timed("placements"), context.progress.stage("Scoring the other rows of a site"):
+        by_row = placements.evaluate(snapshot, rankers.rows, window.holdout)
+    for row in by_row.values():
+        windows.discount_leaks(row, retrieval.data)
+    examples.append(window.scored.examples)
+    return evaluation, by_row
 
 
 def _retrieval_curve(fits: list[FitHistory]) -> list[dict[str, Any]]:

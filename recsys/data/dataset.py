@@ -28,7 +28,7 @@ class Events:
     time: NDArray[np.int64] | None
     """Microseconds since 1970 in UTC."""
     weight: NDArray[np.float32]
-    """Above 0 a success (1 is a plain event), 0 neither, below 0 a dislike. Always finite."""
+    """Positive feedback above 0 (1 is a plain event), neutral at 0, and negative below."""
     rejected: dict[str, int]
     """Rows left out, by reason."""
     notices: tuple[str, ...] = ()

@@ -14,7 +14,7 @@ from recsys.models.framework import tf, tf_keras
 from recsys.pipelines.evaluate import evaluate
 from recsys.pipelines.progress import Progress
 from recsys.pipelines.train import check
-from recsys.pipelines.training import stages
+from recsys.pipelines.training import windows
 from recsys.pipelines.training.job import Job
 from recsys.serving.bundle import index
 from recsys.serving.bundle.manifest import read_manifest
@@ -64,8 +64,8 @@ def test_changing_the_test_events_leaves_the_evaluated_model_unchanged(shop, tmp
             tested.append(snapshot.all_weights)
         return real(snapshot, title, context)
 
-    real = stages._score_window
-    monkeypatch.setattr(stages, "_score_window", score_window)
+    real = windows.score_window
+    monkeypatch.setattr(windows, "score_window", score_window)
     first, second = (
         train(log, tmp_path / name, 2, {"split": {"days": 14}}, items=items).metrics
         for name, log in (("a", events), ("b", changed))
