@@ -65,7 +65,7 @@ def select(
     snapshot: Snapshot, main: SelectedRanker, windows: list[PlacementWindow], context: Context
 ) -> Placements:
     """`snapshot` is that of the last of the `windows`, with the main ranker."""
-    trainer = RankerTrainer(snapshot.module.stages["rank_cart"].plan, context, "cart_ranker")
+    trainer = RankerTrainer(snapshot.module.stages["rank_cart"], context, "cart_ranker")
     epochs = min(CART_EPOCHS, snapshot.data.config.ranker.epochs)
     cart = trainer.select([window.carts for window in windows], windows[-1].baskets, epochs)
     snapshot = snapshot.with_ranker("rank_cart", cart.ranker)

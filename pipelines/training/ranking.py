@@ -12,6 +12,7 @@ from recsys.evaluation.results import Served
 from recsys.evaluation.scoring import score
 from recsys.evaluation.selection import ValidationSet, select
 from recsys.models.candidates.registry import LEAN_BUDGETS
+from recsys.models.export.scoring import RankingStage
 from recsys.models.framework import tf
 from recsys.models.optimizer import NEVER, LearningRateDecay, SparseOptimizer
 from recsys.models.ranking.examples import RankingExamples
@@ -63,10 +64,11 @@ class SelectedRanker:
 class RankerTrainer:
     """Runs on the chief alone: a window's users are a bounded sample. Each fit starts afresh."""
 
-    def __init__(self, plan: RankingPlan, context: Context, name: str = "ranker") -> None:
+    def __init__(self, stage: RankingStage, context: Context, name: str = "ranker") -> None:
+        plan = stage.plan
         self._plan, self._context, self._name = plan, context, name
         self._settings, self._seed = context.job.config.ranker, context.job.config.seed
-        self._ranker = ranker = Ranker(plan.features, self._seed)
+        self._ranker = ranker = Ranker(plan.features, self._seed, stage.design.start_from)
         self._rate = LearningRateDecay(self._settings.learning_rate, HALVED_AFTER)
         optimizer, debug = SparseOptimizer(self._rate), context.job.debug
         optimizer.build(ranker.trainable_variables)

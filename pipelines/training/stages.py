@@ -152,7 +152,7 @@ def _validate(
             retrieval.roll_forward()
     snapshot, evaluation = window.snapshot, None
     with timed("ranker"):
-        trainer = RankerTrainer(snapshot.module.stages["rank"].plan, context)
+        trainer = RankerTrainer(snapshot.module.stages["rank"], context)
         main = trainer.select(examples, window.holdout, data.config.ranker.epochs)
         main = trim_candidates(snapshot, main)
     with timed("placements"):

@@ -25,6 +25,8 @@ class RankingDesign:
     feature_groups: Sequence[FeatureGroup]
     scorers: Mapping[str, FeatureWeights]
     baselines: tuple[str, ...]
+    start_from: str = "retrieval"
+    """The feature whose order the untrained ranker gives."""
 
 
 class RankingStage:
@@ -60,7 +62,8 @@ class RankingStage:
             scorers=tuple(design.scorers),
             baselines=design.baselines,
         )
-        self.ranker = Ranker(names, seed)
+        self.design = design
+        self.ranker = Ranker(names, seed, design.start_from)
         self.blend = tf.Variable([1.0] + [0.0] * len(design.scorers), trainable=False)
         """The served score's share of the ranker, and then of each scorer."""
         self.rank = traced(rank, specs)

@@ -184,6 +184,10 @@ def _designs(profile: DataProfile) -> dict[str, RankingDesign]:
             sources, FEATURE_GROUPS, scorer_weights(profile), baselines_of(profile)
         ),
         "rank_cart": RankingDesign(
-            of_cart, groups, cart_scorer_weights(profile), ("shared_baskets",)
+            of_cart,
+            groups,
+            cart_scorer_weights(profile),
+            ("shared_baskets",),
+            start_from="shared_baskets",
         ),
     }

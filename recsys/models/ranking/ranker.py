@@ -19,16 +19,16 @@ FARTHEST = 6.0
 class Ranker(MeanLossModel):
     """Maps features `[users, candidates, features]` to scores `[users, candidates]`.
 
-    It starts as the order of the feature `retrieval`, so a short log cannot leave it at random.
+    It starts as the order of the feature `start_from`, so a short log cannot leave it at random.
     A batch holds `features`, the `gains` `[users, candidates]` and a `mask` of real candidates.
     """
 
-    def __init__(self, features: Sequence[str], seed: int) -> None:
+    def __init__(self, features: Sequence[str], seed: int, start_from: str) -> None:
         super().__init__("ranker")
         width = len(features)
         self.centre = self.add_weight("centre", [width], initializer="zeros", trainable=False)
         self.scale = self.add_weight("scale", [width], initializer="ones", trainable=False)
-        start = tf_keras.initializers.Constant(np.eye(width)[:, [features.index("retrieval")]])
+        start = tf_keras.initializers.Constant(np.eye(width)[:, [features.index(start_from)]])
         self.linear = tf_keras.layers.Dense(1, None, False, start, name="linear")
         spread = tf_keras.initializers.TruncatedNormal(stddev=0.02, seed=seed)
         self.cross = tfrs.layers.dcn.Cross(

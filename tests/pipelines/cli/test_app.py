@@ -41,7 +41,7 @@ def with_reader(body):
     ("arguments", "status", "said"),
     [
         ("--help", 0, "recommend"),
-        ("inspect log.csv", 0, "4 events, 2 users, 3 items"),
+        ("inspect log.csv", 0, "5 events, 2 users, 3 items"),
         ("train log.csv --out run --set retrieval.epoch=3", 2, "'retrieval.epochs'"),
         ("train log.csv --out run --set data.user=nobody", 2, "nobody"),
     ],

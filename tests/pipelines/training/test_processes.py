@@ -23,14 +23,13 @@ MOMENTS = [
     ("Reading", 0, "SIGKILL"),
     ("Training retrieval", 2, "SIGKILL"),
     ("Training retrieval", 2, "SIGINT"),
-    ("Gathering candidates", 0, "SIGKILL"),
     ("Training the ranker", 2, "SIGKILL"),
     ("Rolling forward", 2, "SIGKILL"),
-    ("Scoring the test", 0, "SIGKILL"),
     ("Updating on all", 2, "SIGKILL"),
     ("Exporting", 2, "SIGKILL"),
     ("Writing the report", 0, "SIGKILL"),
 ]
+"""Gathering and scoring store nothing, so a kill there is one at the start of the next stage."""
 
 
 def run(command):

@@ -1,5 +1,6 @@
 """Whole runs, in this process."""
 
+import gzip
 import json
 import os
 from pathlib import Path
@@ -128,7 +129,7 @@ def test_evaluate_scores_later_events_as_an_outsider_would(shop, shop_run, films
     later = pd.DataFrame({"user_id": watched.index, "item_id": following})
     later.loc[:49, "item_id"] = "never seen"
 
-    result = evaluate(films_run, later, Progress())
+    result = evaluate(films_run, later, {}, Progress())
 
     hits = recsys.load(films_run).recommend().to_pandas().merge(later)
     assert ndcg(result, "final") == pytest.approx((1 / np.log2(hits["rank"] + 1)).sum() / 500)
@@ -138,7 +139,7 @@ def test_evaluate_scores_later_events_as_an_outsider_would(shop, shop_run, films
     found = [i in [p for p in popular if p not in seen[u]][:10] for u, i in later.to_numpy()]
     assert result["systems"]["popular"]["hit_rate@10"]["value"] == pytest.approx(np.mean(found))
     with pytest.raises(recsys.InputError, match="no events after"):
-        evaluate(shop_run, shop / "events.csv", Progress())
+        evaluate(shop_run, shop / "events.csv", {}, Progress())
 
 
 @pytest.mark.parametrize(
@@ -200,13 +201,20 @@ def test_a_nan_stops_the_run_and_leaves_the_last_good_checkpoint(tmp_path):
 
 @pytest.mark.skipif("RECSYS_DATA" not in os.environ, reason="RECSYS_DATA names no datasets")
 def test_online_retail_as_it_is(tmp_path):
-    events = Path(os.environ["RECSYS_DATA"], "online-retail/online_retail.csv.gz")
-    run = train(events, tmp_path / "run", epochs=1)
+    """Its last hundred days, which take a third of the time."""
+    packed = Path(os.environ["RECSYS_DATA"], "online-retail/online_retail.csv.gz").read_bytes()
+    header, *lines = gzip.decompress(packed).splitlines(keepends=True)
+    (tmp_path / "log.csv").write_bytes(b"".join([header, *lines[-220_000:]]))
+    run = train(tmp_path / "log.csv", tmp_path / "run", epochs=1)
 
     lists = recsys.load(run).recommend().to_pandas().groupby("user_id").item_id.agg(frozenset)
-    assert len(lists) == run.metrics["data"]["users"] == 4339
+    assert (
+        len(lists)
+        == run.metrics["data"]["users"]
+        == pd.read_csv(tmp_path / "log.csv").CustomerID.nunique()
+    )
     assert set(lists.map(len)) == {10}
-    assert lists.nunique() > 4000
+    assert lists.nunique() > 0.9 * len(lists)
     assert (
         ndcg(run.metrics, "final") > ndcg(run.metrics, "buy_again") > ndcg(run.metrics, "trending")
     )

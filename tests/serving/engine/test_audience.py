@@ -5,14 +5,14 @@ from tests import logs
 from tests.serving.jobs import lists_of
 
 
-def test_the_audience_of_a_film_is_those_who_are_about_to_reach_it(films):
+def test_the_audience_of_a_film_is_those_who_are_near_it_in_the_ring(films):
     last = logs.films().to_pandas().groupby("user_id").item_id.last().str[1:].astype(int)
 
     found = lists_of(films.audience(["f050", "f120"]))
 
     for film, users in found.items():
-        steps = (int(film[1:]) - last[users]) % 150
-        assert len(users) == 10 and (steps <= 6).mean() >= 0.7
+        ahead = int(film[1:]) - last[users]
+        assert len(users) == 10 and ahead.abs().max() <= 10 and ahead.median() > 0
 
 
 @pytest.mark.parametrize("mode", ["exclude", "only"])

@@ -207,7 +207,7 @@ def test_schemathesis_finds_no_fault(server, tmp_path):
     result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, env=environment)
 
     assert result.returncode == 0, result.stdout + result.stderr
-    assert "Tested: 4" in result.stdout
+    assert "Tested: 6" in result.stdout
 
 
 def test_changed_files_are_followed_and_a_bad_one_changes_nothing(server, files):
