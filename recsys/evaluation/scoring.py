@@ -38,9 +38,11 @@ def score(
 ) -> ScoredHoldout:
     """Each baseline's best items are among the candidates, so its list is the whole catalogue's.
 
-    A tie puts a relevant item last in a model's list. A baseline's ties go by row.
+    A tie puts a relevant item last in a model's list. A baseline's ties go by row, also where
+    it is served, or it would lose to itself.
     """
-    plan = pipeline.catalogue.model.config.plans[SIGNATURES[placement]]
+    config = pipeline.catalogue.model.config
+    plan, served = config.plans[SIGNATURES[placement]], config.served_for(placement)
     lists = {
         system: np.empty((len(holdout), K), np.int32)
         for system in ("final", "retrieval", *plan.baselines)
@@ -55,7 +57,8 @@ def score(
         gains, relevant = part.truth.gains(ranked.rows), part.truth.relevant.lengths
         for system, found in lists.items():
             scores = ranked.scores if system == "final" else ranked.scorer(system)
-            ties = ranked.rows if system in plan.baselines else gains
+            is_baseline = (served if system == "final" else system) in plan.baselines
+            ties = ranked.rows if is_baseline else gains
             found[users] = top(ranked.rows, scores, ties)
         recall[users] = (gains > 0).sum(1) / relevant
         for source, shares in by_source.items():

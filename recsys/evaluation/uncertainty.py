@@ -51,6 +51,8 @@ def verdict(
         return "unclear", f"Too few {unit}s to tell: only {people} could be scored. {remedy}"
     comma, rival = "" if rival else ",", rival or f"the best baseline, {system_name(baseline)}"
     figures = f"{metric} differs by {value:+.4f} (95% interval {low:+.4f} to {high:+.4f}, {people})"
+    if low == high == 0:
+        return "unclear", f"The final list scores exactly as {rival}{comma} does on all {people}."
     if low > 0:
         return "better", f"The final list is better than {rival}: {figures}."
     if high < 0:

@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from recsys.errors import InputError, RecsysError
-from recsys.plan import AudienceModel, RankingPlan
+from recsys.plan import AudienceModel, Placement, RankingPlan
 from recsys.schema import Record, Schema
 from recsys.storage import Location
 
@@ -57,6 +57,9 @@ class ServingConfig(Record):
     temperature: float = 0.1
     """A cosine of the towers over this is a logit."""
     audience: AudienceModel | None = None
+
+    def served_for(self, placement: Placement) -> str:
+        return self.served.get(placement) or self.served.get("recommend", "ranker")
 
     @model_validator(mode="before")
     @classmethod

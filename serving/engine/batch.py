@@ -60,8 +60,7 @@ class Batch:
         """`ranker`, `blend`, or the scorer that orders the lists."""
         if self.placement is None:
             return "trending" if self.queries is None else "retrieval"
-        served = self.searches.model.config.served
-        return served.get(self.placement) or served.get("recommend", "ranker")
+        return self.searches.model.config.served_for(self.placement)
 
     def within(self, searches: Searches) -> Self:
         """The same requests, for a part of the items."""

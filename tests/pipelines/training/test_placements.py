@@ -33,7 +33,11 @@ def test_together_and_carts_give_complements(tmp_path):
         "device3": "cable3",
         "cable7": "device7",
     }
-    assert run.metrics["placements"]["together"]["verdict"] != "worse"
+    # Counting is all that there is to learn here, and a served baseline must not lose to itself.
+    row = run.metrics["placements"]["together"]
+    assert row["served"]["name"] == "shared_baskets"
+    assert row["systems"]["final"] == row["systems"]["shared_baskets"]
+    assert "scores exactly as" in row["verdict_text"]
 
 
 def test_a_held_out_basket_is_divided_into_a_cart_and_the_rest():
