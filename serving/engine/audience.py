@@ -25,7 +25,9 @@ from recsys.serving.engine.rules import Seen
 PAIRS_AT_ONCE, USERS_AT_ONCE = 250_000, 2048
 HALF_LIVES = {"fast": 1.0, "slow": 6.0, "long": 30.0}
 """In windows."""
-RIVALS = {"item_knn": "covisited_most_long", "most_active": "activity_long"}
+POWERS = (1, 3, 8)
+"""Of an item's links: the higher, the more only its closest neighbours count."""
+RIVALS = {"item_knn": "covisited_power3_long", "most_active": "activity_long"}
 """The feature that each plain rival orders by."""
 _UNFITTED = {"retrieval": 5.0, "activity_slow": 1.0}
 UNFITTED = AudienceModel(new=_UNFITTED, own=_UNFITTED | {"own_slow": 5.0})
@@ -53,11 +55,12 @@ class Audience:
                 self._both_ways(name) for name in ("covisitation", "shared_baskets")
             )
             either = covisited[0].maximum(covisited[1])
+            cosines = {"covisited": either, "basket": share[0].multiply(share[1]).sqrt()}
+            self._links |= {"covisited": 100 * either, "basket_share": 100 * share[0]}
             self._links |= {
-                "covisited": 100 * either,
-                "covisited_most": 30 * _over_strongest(either).power(3),
-                "basket_share": 100 * share[0],
-                "basket_cosine": 30 * _over_strongest(share[0].multiply(share[1]).sqrt()),
+                f"{name}_power{power}": 30 * _sharpened(links, power)
+                for name, links in cosines.items()
+                for power in POWERS
             }
 
     def features(self, requests: Requests) -> tuple[Features, BoolArray]:
@@ -91,6 +94,8 @@ class Audience:
             taste = decayed @ vectors / np.maximum(np.asarray(decayed.sum(1)), 1e-30)
             found[f"taste_{name}"] = taste @ self._vectors.T
             for kind, matrix in links.items():
+                if name == "fast" and "power" in kind:
+                    continue  # Too few recent events have a strong link.
                 sums = decayed @ matrix
                 found[f"{kind}_{name}"] = np.log(
                     1 + (sums.toarray() if sparse.issparse(sums) else sums)
@@ -168,11 +173,14 @@ def logits(model: AudienceModel, features: Features, own: BoolArray) -> FloatArr
     return np.where(own, summed(model.own), summed(model.new))
 
 
-def _over_strongest(links: sparse.csr_matrix) -> sparse.csr_matrix:
-    """Each column over its largest entry."""
+def _sharpened(links: sparse.csr_matrix, power: int) -> sparse.csr_matrix:
+    """Each column over its largest entry, to that power, without what is then negligible."""
     links, largest = links.tocsr(copy=True), np.zeros(links.shape[1], np.float32)
     np.maximum.at(largest, links.indices, links.data)
     links.data /= np.maximum(largest[links.indices], 1e-30)
+    links.data **= power
+    links.data[links.data < 1e-3] = 0
+    links.eliminate_zeros()
     return links
 
 
