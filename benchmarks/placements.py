@@ -93,10 +93,8 @@ def rivals(task: Tasks) -> dict[str, float]:
         pd.DataFrame(lists, columns=[*PAIR, "rank"]), task.answers["discover"]
     )
 
-    unit, wanted = (
-        bought.multiply(np.asarray(bought.sum(0)) ** -0.5).tocsc(),
-        items.get_indexer(task.campaign),
-    )
+    unit = bought.multiply(np.asarray(bought.sum(0)) ** -0.5).tocsc()
+    wanted = items.get_indexer(task.campaign)
     cosines, days = (unit.T @ unit[:, wanted]).toarray(), (before.time.max() - before.time).dt.days
 
     def item_knn(half_life: float, power: int) -> float:

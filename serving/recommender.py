@@ -247,10 +247,8 @@ class Recommender:
         notices: list[str] = []
         if items is not None:
             current = read_items(items, self._schema, notices)
-            catalogue, trained = (
-                catalogue_of(self._bundle, current),
-                self._bundle.items.column_names,
-            )
+            catalogue = catalogue_of(self._bundle, current)
+            trained = self._bundle.items.column_names
             new = len(catalogue) - catalogue.known
             notices += column_notices(current, trained, self._schema, [rules], new)
         if events is not None:

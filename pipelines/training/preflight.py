@@ -34,10 +34,8 @@ def build_checked(
         if serves:
             snapshot = builder.build(model.towers(TRAIN))
             requests = data.requests(data.active(TRAIN, CHECKED_USERS), TRAIN)
-            ranked, ranker = (
-                snapshot.pipeline().candidates(requests),
-                snapshot.module.stages["rank"].ranker,
-            )
+            ranked = snapshot.pipeline().candidates(requests)
+            ranker = snapshot.module.stages["rank"].ranker
             _check_features(ranked)
             rows += _traced("ranker", ranker, tf.constant(ranked.features))
         if exports:

@@ -106,10 +106,8 @@ def _batches(model: RetrievalModel, examples: Examples) -> Callable[[int], Any]:
 def _validate(snapshot: Snapshot, users: Holdout) -> tuple[float, dict[str, float]]:
     """Quality, and the signs of a sick recommender."""
     pipeline = snapshot.pipeline("retrieval")
-    found, catalogue = (
-        pipeline.lists(users.requests, ListOptions(VALIDATED_DEPTH)),
-        pipeline.catalogue,
-    )
+    found = pipeline.lists(users.requests, ListOptions(VALIDATED_DEPTH))
+    catalogue = pipeline.catalogue
     lists = found.padded_rows(len(users), VALIDATED_DEPTH)
     shown, popularity = lists[:, :K], catalogue.item_scores("popular")
     head = popularity >= np.quantile(popularity, 1 - HEAD_SHARE, method="higher")

@@ -43,10 +43,8 @@ class AudienceHoldout:
         """`catalogue` is that of the period before."""
         users = np.sort(data.active(period - 1, USERS))
         rows = np.argsort(-catalogue.item_scores("trending"), kind="stable")[:ITEMS]
-        audience, requests = (
-            Audience(catalogue, rows.astype(np.int32), "exclude"),
-            data.requests(users, period - 1),
-        )
+        audience = Audience(catalogue, rows.astype(np.int32), "exclude")
+        requests = data.requests(users, period - 1)
         features, own = audience.features(requests)
         later = data.log.select(data.split.period == period).take(users).last_feedback()
         later = later.select((later.weight > 0) & (later.item < len(catalogue)))
@@ -66,10 +64,8 @@ class AudienceHoldout:
         return np.take_along_axis(self.chosen & ~self.seen, listed, 0).sum(0) / LISTED
 
     def _sample(self, among: BoolArray) -> PairExamples:
-        positive, negative = (
-            np.flatnonzero(among & self.chosen),
-            np.flatnonzero(among & ~self.chosen),
-        )
+        positive = np.flatnonzero(among & self.chosen)
+        negative = np.flatnonzero(among & ~self.chosen)
         kept = np.random.default_rng(0).choice(negative, min(len(negative), KEPT_NEGATIVES), False)
         pairs = np.unravel_index(np.concatenate([positive, kept]), among.shape)
         features = {n: np.broadcast_to(f, among.shape)[pairs] for n, f in self.features.items()}

@@ -1,7 +1,7 @@
 """The model turned round: which users are most likely to choose an item.
 
 A ranker's scores compare items for one user, and not users for one item. So a user's chance is a
-small logistic model of a few products, whose cost hardly grows with the number of items.
+small logistic model of a few matrix products, which score many items in one pass over the users.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -40,12 +40,10 @@ class Audience:
     """Scores users for some items."""
 
     def __init__(self, catalogue: Catalogue, rows: IntArray, seen: Seen) -> None:
-        self._catalogue, self._config, self.rows, self._seen = (
-            catalogue,
-            catalogue.model.config,
-            rows,
-            seen,
-        )
+        self._catalogue = catalogue
+        self._config = catalogue.model.config
+        self.rows = rows
+        self._seen = seen
         shape, places = (len(catalogue), len(rows)), np.arange(len(rows))
         self._picking = sparse.csr_matrix((np.ones(len(rows), np.float32), (rows, places)), shape)
         self._vectors = catalogue.vectors(rows)
@@ -68,12 +66,12 @@ class Audience:
         catalogue, events = self._catalogue, requests.histories.latest(self._config.history)
         events = events.select(events.weight > 0)
         ages, keys = self._ages(events), events.keys()
+        queries = catalogue.model.encode_query(requests, catalogue.new_items)
         found = {
             "bias": np.ones((1, 1), np.float32),
             "item_trending": catalogue.item_scores("trending")[None, self.rows],
             "item_popular": catalogue.item_scores("popular")[None, self.rows],
-            "retrieval": catalogue.model.encode_query(requests, catalogue.new_items)
-            @ self._vectors.T,
+            "retrieval": queries @ self._vectors.T,
         }
         counted = {
             "activity": np.ones(len(keys), bool),
@@ -97,9 +95,8 @@ class Audience:
                 if name == "fast" and "power" in kind:
                     continue  # Too few recent events have a strong link.
                 sums = decayed @ matrix
-                found[f"{kind}_{name}"] = np.log(
-                    1 + (sums.toarray() if sparse.issparse(sums) else sums)
-                )
+                sums = sums.toarray() if sparse.issparse(sums) else sums
+                found[f"{kind}_{name}"] = np.log(1 + sums)
         return found, self.holds(keys, len(events))
 
     def eligible(self, requests: Requests, own: BoolArray) -> BoolArray:
@@ -158,9 +155,8 @@ class Audience:
     def holds(self, keys: np.ndarray, users: int) -> BoolArray:
         """`[users, items]`: whether a pair is among these keys."""
         pairs = np.ones(len(keys), np.float32), (keys >> 32, keys.astype(np.int32))
-        return (
-            sparse.csr_matrix(pairs, (users, len(self._catalogue))) @ self._picking
-        ).toarray() > 0
+        held = sparse.csr_matrix(pairs, (users, len(self._catalogue)))
+        return (held @ self._picking).toarray() > 0
 
 
 def logits(model: AudienceModel, features: Features, own: BoolArray) -> FloatArray:

@@ -23,10 +23,8 @@ TRENDING_FROM = 0.5
 def explain(batch: Batch, selection: Selection) -> tuple[IntArray, IntArray]:
     """For each place, the reason's position in `REASONS`, and the row of its item or -1."""
     rows, events = selection.rows, batch.requests.histories
-    reasons, causes = (
-        np.full(rows.shape, REASONS.index("popular"), np.int32),
-        np.full_like(rows, -1),
-    )
+    reasons = np.full(rows.shape, REASONS.index("popular"), np.int32)
+    causes = np.full_like(rows, -1)
 
     def tell(where: BoolArray, reason: Reason, cause: IntArray | int = -1) -> None:
         reasons[where] = REASONS.index(reason)
@@ -64,9 +62,8 @@ def _best_source(batch: Batch, ranked: Ranked) -> IntArray:
     for place, source in enumerate(ranked.plan.sources):
         is_served = batch.served in (source.name, source.signal)
         # A baseline orders by its own signal, and then by popularity.
-        if source.reason == "bought_before" or (
-            is_simple and not is_served and source.kind != "global"
-        ):
+        counts = is_served or not is_simple or source.kind == "global"
+        if not counts or source.reason == "bought_before":
             continue
         if source.signal in ranked.plan.features:
             values = ranked.feature(source.signal)
@@ -74,8 +71,9 @@ def _best_source(batch: Batch, ranked: Ranked) -> IntArray:
             values = batch.searches.by_score(source.name).scores[ranked.rows]
         values = np.where(ranked.rows >= 0, values, -np.inf)
         rank = np.argsort(np.argsort(-values, axis=1), axis=1)
-        rank = rank * 0 - 1 if is_served else rank + NOT_PROPOSED * ~ranked.proposed_by(source.name)
-        ranks[..., place] = np.where((values > 0) | (source.kind == "nearest"), rank, np.inf)
+        rank += NOT_PROPOSED * ~ranked.proposed_by(source.name)
+        knows = (values > 0) | (source.kind == "nearest")
+        ranks[..., place] = np.where(knows, -1 if is_served else rank, np.inf)
     return np.where(np.isfinite(ranks).any(2), ranks.argmin(2), -1).astype(np.int32)
 
 
@@ -104,14 +102,10 @@ def _strongest_link(batch: Batch, source: PlannedSource, rows: IntArray) -> IntA
     links, events = batch.searches.model.links(source.name), _positive(batch, source.linked_events)
     events = events.select(events.item < links.shape[0])
     lengths = links.indptr[events.item + 1] - links.indptr[events.item]
-    entries, event = (
-        ranges(links.indptr[events.item], lengths),
-        np.repeat(np.arange(len(lengths)), lengths),
-    )
-    keys, listed = (
-        pair_keys(events.owner[event], links.indices[entries]),
-        pair_keys(batch.users[:, None], rows),
-    )
+    entries = ranges(links.indptr[events.item], lengths)
+    event = np.repeat(np.arange(len(lengths)), lengths)
+    keys = pair_keys(events.owner[event], links.indices[entries])
+    listed = pair_keys(batch.users[:, None], rows)
     kept = np.flatnonzero(find(np.sort(listed, axis=None), keys)[1])
     kept = kept[np.lexsort((-links.data[entries[kept]], keys[kept]))]
     kept = kept[run_starts(keys[kept])]

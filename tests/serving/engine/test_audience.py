@@ -15,6 +15,11 @@ def test_the_audience_of_a_film_is_those_who_are_near_it_in_the_ring(films):
         assert len(users) == 10 and ahead.abs().max() <= 10 and ahead.median() > 0
 
 
+def test_an_item_that_is_left_out_gets_no_users(model):
+    assert len(model.audience("p100", exclude="p100")) == 0
+    assert list(lists_of(model.audience(["p100", "p007"], where="item_id = 'p007'"))) == ["p007"]
+
+
 @pytest.mark.parametrize("mode", ["exclude", "only"])
 def test_it_follows_seen_and_does_not_depend_on_how_users_are_divided(
     model, seen, mode, monkeypatch
