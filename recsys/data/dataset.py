@@ -1,6 +1,7 @@
 """Cleaned tables, as the readers hand them to everything else."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,36 +9,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from recsys.config import Config
+from recsys.data.events import Events as Events
+from recsys.data.shards import EventShards
 from recsys.schema import Schema
-
-
-@dataclass(frozen=True)
-class Events:
-    """Kept events, one array entry each, sorted by user and then by time.
-
-    Events of one user and time are sorted by item, so the order of a file's rows has no effect.
-    Without times, a user's events keep the order of their rows.
-    """
-
-    user_ids: pa.Array
-    """Distinct ids as `pa.string()`, sorted by their UTF-8 bytes."""
-    item_ids: pa.Array
-    user: NDArray[np.int32]
-    """Positions in `user_ids`."""
-    item: NDArray[np.int32]
-    time: NDArray[np.int64] | None
-    """Microseconds since 1970 in UTC."""
-    weight: NDArray[np.float32]
-    """Positive feedback above 0 (1 is a plain event), neutral at 0, and negative below."""
-    rejected: dict[str, int]
-    """Rows left out, by reason."""
-    notices: tuple[str, ...] = ()
-    """What the user should know about how the files were read."""
-    basket: NDArray[np.int32] | None = None
-    """A code for the order or session, or -1. No two users share one. None without a column."""
-
-    def __len__(self) -> int:
-        return len(self.user)
 
 
 @dataclass(frozen=True)
@@ -63,7 +37,7 @@ class Attributes:
 class Dataset:
     """Everything that training reads."""
 
-    events: Events
+    shards: EventShards
     items: Attributes
     """A row for each item of the events and of the item table."""
     users: Attributes
@@ -74,3 +48,9 @@ class Dataset:
     """What `inspect --json` prints."""
     fingerprint: str
     """A hash of the events and both attribute tables, by which `--resume` knows its data."""
+
+    @cached_property
+    def events(self) -> Events:
+        """All events in memory at once, which only a small log allows."""
+        rejected, notices = self.summary["rejected"], tuple(self.summary["notices"])
+        return replace(self.shards.load(), rejected=rejected, notices=notices)

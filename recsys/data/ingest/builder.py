@@ -39,6 +39,7 @@ from recsys.data.ingest.parse.times import Times
 from recsys.data.ingest.rejections import RowFilter
 from recsys.data.ingest.signals import infer_weighting, read_signals
 from recsys.data.ingest.stray_times import horizon
+from recsys.data.shards import EventShards
 from recsys.errors import InputError
 from recsys.messages import listing, quoted, suggest_column
 from recsys.schema import IdFormat, Schema, TimeFormat
@@ -73,7 +74,7 @@ def build_dataset(
     figures = summary.summarize(table.rows_read, events, schema, unused, tables)
     figures["likely_not_products"] = suspects
     dataset = Dataset(
-        events=events,
+        shards=EventShards.of([events]),
         items=items.attributes,
         users=users.attributes,
         schema=schema,

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -66,7 +65,7 @@ def read_events(data: TableInput, schema: Schema) -> Events:
     """Later events. There may be none, and they need no columns but the user and the item."""
     table = load(data, "events", _hints(schema, ("user", "item")))
     if not table.rows_read:
-        return _no_events(schema)
+        return Events.empty(schema.timed)
     RowFilter(table).check(schema.max_broken)
     shared = tuple(schema.columns[r] for r in ("user", "time", "status") if r in schema.columns)
     table = share_order_cells(merge_namesakes(table), shared)
@@ -162,9 +161,3 @@ def _hints(schema: Schema, roles: tuple[str, ...], *, id_list: bool = False) -> 
         ignore_items=schema.item_ids.ignored,
     )
     return Hints(config, known, roles=roles, separator=schema.separator, id_list=id_list)
-
-
-def _no_events(schema: Schema) -> Events:
-    ids, codes = pa.array([], pa.string()), np.empty(0, np.int32)
-    time = np.empty(0, np.int64) if schema.timed else None
-    return Events(ids, ids, codes, codes, time, np.empty(0, np.float32), {})
