@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-FeatureType = Literal["category", "list", "number", "text"]
+FeatureType = Literal["category", "list", "number", "text", "vector"]
 DateOrder = Literal["dmy", "mdy", "ymd"]
 DecimalMark = Literal[".", ","]
 ValueKind = Literal["rating", "quantity", "sign", "progress"]
@@ -23,6 +23,12 @@ class Feature(Record):
     type: FeatureType
     separator: str | None = None
     """What stands between the elements of a list in a cell."""
+    length: int | None = None
+    """How many numbers a vector has."""
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.type in ("number", "vector")
 
 
 class TimeFormat(Record):

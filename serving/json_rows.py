@@ -17,6 +17,9 @@ def json_rows(table: pa.Table) -> list[dict[str, Any]]:
             # By way of text, or 0.1 would be written as 0.10000000149011612.
             numbers = table.column(place).cast(pa.string()).cast(pa.float64())
             table = table.set_column(place, field.name, numbers)
+        elif field.type == pa.list_(pa.float32()):
+            numbers = table.column(place).cast(pa.list_(pa.string())).cast(pa.list_(pa.float64()))
+            table = table.set_column(place, field.name, numbers)
     return table.to_pylist()
 
 

@@ -58,6 +58,9 @@ def _cell(row: dict[str, Any], column: str, titles: dict[str, str]) -> str:
     if column == "reason" and value:
         cause = row["reason_item_id"] if row["reason_item_id"] != row["item_id"] else None
         return f"{value.replace('_', ' ')} {titles.get(cause, cause) if cause else ''}".strip()
+    if isinstance(value, list) and value and isinstance(value[0], float):
+        more = [f"and {len(value) - 3:,} more"] if len(value) > 3 else []
+        return ", ".join([*(f"{x:.3g}" for x in value[:3] if x is not None), *more])
     return (
         ", ".join(map(str, value))
         if isinstance(value, list)

@@ -115,8 +115,8 @@ def _feature_rows(data: SplitDataset) -> list[Row]:
             "model": "features",
             "kind": "input",
             "name": f"{owner}: {feature.name} ({feature.type})",
-            "shape": [count],
-            "dtype": "float32" if feature.type == "number" else "string",
+            "shape": [count, feature.length] if feature.length else [count],
+            "dtype": "float32" if feature.is_numeric else "string",
         }
         for owner, features, count in tables
         for feature in features

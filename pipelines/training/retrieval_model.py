@@ -59,6 +59,8 @@ class RetrievalModel:
             dropout=settings.dropout,
             seed=config.seed,
             static=config.train.xla,
+            item_components=items.components,
+            user_components=users.components,
         )
         profile = DataProfile(
             data.split.window, data.repeats, least_basket_weight(log, schema.timed)

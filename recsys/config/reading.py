@@ -86,6 +86,6 @@ class FeaturesConfig(Section):
     """How the other columns are used."""
 
     types: dict[str, FeatureType] = Field(
-        default={}, description="Column to `category`, `list`, `number` or `text`."
+        default={}, description="Column to `category`, `list`, `number`, `text` or `vector`."
     )
     ignore: tuple[str, ...] = Field(default=(), description="Columns that the models leave out.")

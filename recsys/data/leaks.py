@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from recsys.data.arrays import BoolArray, Indices, LongArray, pair_keys
+from recsys.data.arrays import BoolArray, FloatArray, Indices, LongArray, pair_keys
 from recsys.data.histories import Histories
-from recsys.data.requests import RawFeatures
+from recsys.data.requests import RawFeatures, number_columns
 from recsys.schema import Feature
 
 MOST_USERS, BUCKETS, SHUFFLES = 20_000, 16, 20
@@ -24,13 +24,24 @@ def _coded_columns(
     values: RawFeatures, features: tuple[Feature, ...], rows: Indices
 ) -> Iterator[tuple[str, LongArray]]:
     """Each feature as codes from 0. Numbers with many values go by their quantiles."""
-    texts, numbers = iter(values.text[rows].T), iter(values.numbers[rows].T)
+    texts, spans = iter(values.text[rows].T), number_columns(features)
     for feature in features:
-        column = next(numbers if feature.type == "number" else texts)
+        if feature.type == "vector":
+            column = _directions(values.numbers[rows, spans[feature]])
+        else:
+            column = values.numbers[rows, spans[feature].start] if feature in spans else next(texts)
         if feature.type == "number" and len(np.unique(column)) > 4 * BUCKETS:
             edges = np.nanquantile(column, np.arange(1, BUCKETS) / BUCKETS)
             column = np.where(np.isnan(column), -1, np.searchsorted(edges, column))
         yield feature.name, np.unique(column, return_inverse=True)[1].astype(np.int64)
+
+
+def _directions(vectors: FloatArray) -> LongArray:
+    """Which of some random directions each vector is nearest to, or -1 if it is missing."""
+    filled = ~np.isnan(vectors[:, 0])
+    axes = np.random.default_rng(0).standard_normal((vectors.shape[1], BUCKETS), np.float32)
+    along = vectors @ axes
+    return np.where(filled, (along - along[filled].sum(0) / max(filled.sum(), 1)).argmax(1), -1)
 
 
 def leaking_user_columns(

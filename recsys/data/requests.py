@@ -32,22 +32,24 @@ class RawFeatures:
     text: NDArray[np.object_]
     """Categories, lists and texts; `""` where missing."""
     numbers: FloatArray
-    """NaN where missing."""
+    """Numbers, and after them the components of each vector; NaN where missing."""
 
     @classmethod
     def of(cls, table: pa.Table, features: Sequence[Feature]) -> Self:
         """Read the features from a table; a column that it lacks counts as missing cells."""
-        worded = [feature for feature in features if feature.type != "number"]
-        numeric = [feature for feature in features if feature.type == "number"]
+        worded = [feature for feature in features if not feature.is_numeric]
+        spans = number_columns(features)
+        width = sum(span.stop - span.start for span in spans.values())
         text = np.full((len(table), len(worded)), "", object)
-        numbers = np.full((len(table), len(numeric)), np.nan, np.float32)
+        numbers = np.full((len(table), width), np.nan, np.float32)
         for place, feature in enumerate(worded):
             if feature.name in table.column_names:
                 text[:, place] = _as_text(table[feature.name])
-        for place, feature in enumerate(numeric):
+        for feature, span in spans.items():
             if feature.name in table.column_names:
-                values = table[feature.name].cast(pa.float64()).to_numpy()
-                numbers[:, place] = np.clip(values, -3e38, 3e38)
+                column = table[feature.name]
+                filled = column.is_valid().to_numpy()
+                numbers[filled, span] = _as_numbers(column.drop_null(), feature)
         return cls(text, numbers)
 
     def take(self, rows: Indices) -> Self:
@@ -129,9 +131,23 @@ class Requests:
         return replace(self, **{n: p.take(users) for n, p in parts.items() if p is not None})
 
 
+def number_columns(features: Sequence[Feature]) -> dict[Feature, slice]:
+    """Where each number and each vector stands in `RawFeatures.numbers`."""
+    numeric = [each for kind in ("number", "vector") for each in features if each.type == kind]
+    ends = np.cumsum([0, *(feature.length or 1 for feature in numeric)]).tolist()
+    return {feature: slice(ends[n], ends[n + 1]) for n, feature in enumerate(numeric)}
+
+
 def positions_in(known: pa.Array, ids: pa.Array) -> IntArray:
     """Where each id stands in `known`, or -1."""
     return pc.index_in(ids, value_set=known).fill_null(-1).to_numpy().astype(np.int32)
+
+
+def _as_numbers(filled: pa.ChunkedArray, feature: Feature) -> FloatArray:
+    if feature.type == "vector" and len(filled):
+        return pc.list_flatten(filled).to_numpy().reshape(len(filled), feature.length)
+    values = filled.cast(pa.float64()).to_numpy() if len(filled) else np.empty(0)
+    return np.clip(values, -3e38, 3e38).astype(np.float32)[:, None]
 
 
 def _as_text(column: pa.ChunkedArray) -> NDArray[np.object_]:

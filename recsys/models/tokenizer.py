@@ -7,8 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys.data.arrays import FloatArray, IntArray
-from recsys.data.requests import LIST_SEPARATOR, RawFeatures
+from recsys.data.requests import LIST_SEPARATOR, RawFeatures, number_columns
 from recsys.models.framework import tf
+from recsys.models.vector_features import PrincipalComponents
 from recsys.schema import Feature
 
 MOST_TERMS = 16
@@ -22,29 +23,37 @@ class Tokenizer(tf.Module):
     """Gives each row a fixed number of tokens, where 0 is a missing or unknown value.
 
     A term needs two rows to get a token: with one, it could only repeat that row's id.
+    After the tokens come the row's vectors, as `components` numbers in fixed point, so that one
+    table of integers holds all that a tower is told.
     """
 
     def __init__(self, features: Sequence[Feature], known: RawFeatures) -> None:
         super().__init__()
         self.size = 1
-        self.text_width, self.number_width = known.text.shape[1], known.numbers.shape[1]
+        self.text_width, self.input_width = known.text.shape[1], known.numbers.shape[1]
         self.terms = []
         self.numbers = []
-        worded = [feature for feature in features if feature.type != "number"]
+        self.vectors = []
+        worded = [feature for feature in features if not feature.is_numeric]
         for column, feature in enumerate(worded):
             vocabulary, width = _vocabulary(known.text[:, column], feature.type)
             if vocabulary:
                 self.terms.append(_Terms(column, feature.type, vocabulary, self.size, width))
                 self.size += len(vocabulary)
-        for values in known.numbers.T:
-            self.numbers.append(_Buckets(values, self.size))
-            self.size += BUCKETS
-        self.width = sum(terms.width for terms in self.terms) + self.number_width
+        for feature, span in number_columns(features).items():
+            if feature.type == "vector":
+                self.vectors.append(PrincipalComponents.fit(span.start, known.numbers[:, span]))
+            else:
+                self.numbers.append(_Buckets(_edges(known.numbers[:, span.start]), self.size))
+                self.size += BUCKETS
+        self.number_width = len(self.numbers)
+        self.components = sum(vector.width for vector in self.vectors)
+        self.width = sum(terms.width for terms in self.terms) + self.number_width + self.components
 
     @property
     def specs(self) -> tuple[tf.TensorSpec, tf.TensorSpec]:
         text = tf.TensorSpec([None, self.text_width], tf.string)
-        return text, tf.TensorSpec([None, self.number_width], tf.float32)
+        return text, tf.TensorSpec([None, self.input_width], tf.float32)
 
     def __call__(self, text: tf.Tensor, numbers: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Tokens `[n, width]`, and each number's quantile from -1 to 1, `[n, number_width]`."""
@@ -55,6 +64,7 @@ class Tokenizer(tf.Module):
             token, quantile = buckets(numbers[:, column])
             tokens.append(token[:, None])
             quantiles.append(quantile[:, None])
+        tokens += [vector(numbers) for vector in self.vectors]
         return tf.concat(tokens, 1), tf.concat(quantiles, 1)
 
     def table(self, cells: RawFeatures) -> tuple[IntArray, FloatArray]:
@@ -83,12 +93,9 @@ class _Terms(tf.Module):
 
 
 class _Buckets(tf.Module):
-    def __init__(self, values: FloatArray, first: int) -> None:
+    def __init__(self, edges: Sequence[float], first: int) -> None:
         super().__init__()
-        present = values[~np.isnan(values)]
-        shares = np.arange(1, BUCKETS) / BUCKETS
-        edges = np.quantile(present, shares, method="lower") if len(present) else [0.0]
-        self.edges, self.first = tuple(np.unique(edges).tolist()), first
+        self.edges, self.first = tuple(edges), first
 
     def __call__(self, values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         missing = tf.math.is_nan(values)
@@ -96,6 +103,13 @@ class _Buckets(tf.Module):
         bucket = tf.reduce_sum(tf.cast(above, tf.int32), 1)
         quantile = tf.cast(bucket, tf.float32) * (2 / len(self.edges)) - 1
         return tf.where(missing, 0, bucket + self.first), tf.where(missing, 0.0, quantile)
+
+
+def _edges(values: FloatArray) -> list[float]:
+    present = values[~np.isnan(values)]
+    shares = np.arange(1, BUCKETS) / BUCKETS
+    edges = np.quantile(present, shares, method="lower") if len(present) else [0.0]
+    return np.unique(edges).tolist()
 
 
 def _split(cells: tf.Tensor, kind: str) -> tf.RaggedTensor:

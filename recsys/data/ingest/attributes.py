@@ -17,6 +17,7 @@ from recsys.data.ingest.infer.feature_types import (
     ColumnUse,
     convert,
     convert_unused,
+    holds_vectors,
     infer_use,
 )
 from recsys.data.ingest.parse.text import DictColumn, flags, matches, sample, share
@@ -103,7 +104,8 @@ def _title(columns: dict[str, Attribute], config: Config) -> str | None:
             )
         return found
     cells = {name: extra.latest.cells for name, extra in columns.items()}
-    ranks = {name: names.rank(name, "title") for name in cells if len(cells[name].values)}
+    worded = [n for n, each in cells.items() if len(each.values) and not holds_vectors(n, each)]
+    ranks = {name: names.rank(name, "title") for name in worded}
     if named := {name: rank for name, rank in ranks.items() if rank is not None}:
         return min(named, key=lambda name: named[name])
     unnamed = [name for name in ranks if names.is_unnamed(name)]

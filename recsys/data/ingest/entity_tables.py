@@ -13,12 +13,14 @@ from recsys.data.ingest.columns import NumberReader
 from recsys.data.ingest.continuation import share_product_cells
 from recsys.data.ingest.formats.table import RawTable
 from recsys.data.ingest.infer import names
-from recsys.data.ingest.infer.feature_types import Column
+from recsys.data.ingest.infer.feature_types import Column, holds_vectors
 from recsys.data.ingest.long_form import fold
 from recsys.data.ingest.parse.text import DictColumn, encode, flags, matches, sample, share
 from recsys.data.ingest.rejections import RowFilter
 from recsys.errors import InputError
 from recsys.messages import listing, quoted
+
+_LARGE_COLUMN_BYTES = 2**30
 
 
 @dataclass(frozen=True)
@@ -83,20 +85,30 @@ def make_entity_table(
         row_filter.drop(ids.is_in(config.ignore_items), why.IGNORED)
         ids = DictColumn(ids.values, np.where(row_filter.kept, ids.codes, np.int32(-1))).sorted()
     cells = _coded_columns(table)
-    cells = fold(ids, cells) or _last_rows(ids, cells, row_filter)
+    # Several vectors of one id are corrections, and not the elements of a list.
+    has_vectors = len(cells) == 1 and holds_vectors(*next(iter(cells.items())))
+    cells = (None if has_vectors else fold(ids, cells)) or _last_rows(ids, cells, row_filter)
     table.notices += row_filter.notices(why.IGNORED)
     numbers = NumberReader(table, config.decimal)
     labels = names.distinct_names([f"{role}_id", *cells])[1:]
     pairs = zip(labels, cells.values(), strict=True)
     return EntityTable(
-        ids.values, {n: Column(n, column, numbers) for n, column in pairs}, row_filter, all_ids
+        ids.values, {n: Column(n, column, numbers, ids) for n, column in pairs}, row_filter, all_ids
     )
 
 
 def _coded_columns(table: RawTable) -> dict[str, DictColumn]:
     """All but the empty column without a name that a separator at each line's end leaves."""
-    columns = {name: encode(column) for name, column in table.columns.items()}
+    columns = {name: _coded(name, column) for name, column in table.columns.items()}
     return {n: c for n, c in columns.items() if len(c.values) or not names.is_unnamed(n)}
+
+
+def _coded(name: str, column: pa.ChunkedArray) -> DictColumn:
+    """Many vectors are left as they are: they hardly repeat, and may exceed Arrow's 2 GiB."""
+    if column.nbytes < _LARGE_COLUMN_BYTES or not holds_vectors(name, encode(sample(column, 200))):
+        return encode(column)
+    rows = np.arange(len(column), dtype=np.int32)
+    return DictColumn(column.cast(pa.large_string()).combine_chunks(), rows)
 
 
 def _last_rows(

@@ -157,7 +157,7 @@ class _Pipeline:
             count = tf.maximum(k, source.budget)
             return first(self.search(queries, depth(count))["rows"], count)
 
-        planned = [propose(source) for source in self.plan.sources if source.kind != "history"]
+        planned = [propose(s) for s in self.plan.sources if s.kind in ("nearest", "global")]
         fallback = top_items("trending", tf.where(personalized[:, None], 0, k))
         return tf.concat([*planned, fallback], 1)
 

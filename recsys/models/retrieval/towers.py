@@ -8,6 +8,7 @@ import numpy as np
 from recsys.errors import InputError
 from recsys.models.framework import tf, tf_keras
 from recsys.models.retrieval.sparse_pooling import SparseGather
+from recsys.models.vector_features import FIXED_POINT
 
 HistoryEncoder = Callable[[], tf_keras.layers.Layer]
 INITIAL_SPREAD = 0.02
@@ -30,6 +31,9 @@ class TowerConfig:
     seed: int
     static: bool = False
     """Use only ops whose shapes are known beforehand: slower on a CPU, but XLA needs it."""
+    item_components: int = 0
+    """How many last columns of an item's tokens are components of its vectors."""
+    user_components: int = 0
 
 
 def embedding(name: str, rows: int, dim: int, seed: list[int]) -> tf_keras.layers.Embedding:
@@ -58,11 +62,21 @@ def unit(vectors: tf.Tensor) -> tf.Tensor:
 
 
 class EmbeddingBag(tf_keras.layers.Layer):
-    """Maps tokens `[n, width]` to the sum of their vectors over the root of their number."""
+    """Maps tokens `[n, width]` to the sum of their vectors over the root of their number.
 
-    def __init__(self, name: str, tokens: int, config: TowerConfig) -> None:
+    The last `components` columns are no tokens but numbers in fixed point, which are projected
+    and added.
+    """
+
+    def __init__(self, name: str, tokens: int, components: int, config: TowerConfig) -> None:
         super().__init__(name=name)
-        self.table = embedding(f"{name}_table", tokens, config.dim, [config.seed, *name.encode()])
+        seed = [config.seed, *name.encode()]
+        self.table: tf_keras.layers.Embedding = None
+        self.projection: tf_keras.layers.Embedding = None
+        if tokens > 1:
+            self.table = embedding(f"{name}_table", tokens, config.dim, seed)
+        if components:
+            self.projection = embedding(f"{name}_projection", components, config.dim, [*seed, 1])
         self.static = config.static
 
     def call(self, tokens: tf.Tensor, trained_rows: int | None = None) -> tf.Tensor:
@@ -73,6 +87,15 @@ class EmbeddingBag(tf_keras.layers.Layer):
         return tf.concat([self._summed(tokens[:trained_rows]), others], 0)
 
     def _summed(self, tokens: tf.Tensor) -> tf.Tensor:
+        if self.projection is None:
+            return self._of_tokens(tokens)
+        count = self.projection.input_dim
+        components = tf.cast(tokens[:, -count:], tf.float32) / FIXED_POINT
+        # As a table's rows, the projection learns at the pace of the ids that it competes with.
+        projected = components @ self.projection(tf.range(count))
+        return projected if self.table is None else projected + self._of_tokens(tokens[:, :-count])
+
+    def _of_tokens(self, tokens: tf.Tensor) -> tf.Tensor:
         if self.static:
             weights = unit(tf.cast(tokens > 0, tf.float32))
             return tf.reduce_sum(self.table(tokens) * weights[:, :, None], 1)
@@ -110,11 +133,11 @@ class ItemTower(tf_keras.layers.Layer):
 
 
 def item_bag(config: TowerConfig) -> EmbeddingBag | None:
-    return (
-        EmbeddingBag("item_features", config.item_tokens, config)
-        if config.item_tokens > 1
-        else None
-    )
+    return _bag("item_features", config.item_tokens, config.item_components, config)
+
+
+def _bag(name: str, tokens: int, components: int, config: TowerConfig) -> EmbeddingBag | None:
+    return EmbeddingBag(name, tokens, components, config) if tokens > 1 or components else None
 
 
 class PositionPooling(tf_keras.layers.Layer):
@@ -151,9 +174,7 @@ class QueryTower(tf_keras.layers.Layer):
         super().__init__(name="query_tower")
         self.dim, self.dropout = config.dim, config.dropout
         self.encoder = _made(encoder) if encoder else PositionPooling(config.history, config.dim)
-        self.features = None
-        if config.user_tokens > 1:
-            self.features = EmbeddingBag("user_features", config.user_tokens, config)
+        self.features = _bag("user_features", config.user_tokens, config.user_components, config)
         self.bucket_strengths = None
         if config.weighted_events:
             self.bucket_strengths = self.add_weight(

@@ -6,7 +6,7 @@ import numpy as np
 
 from recsys.data.arrays import BoolArray, FloatArray, IntArray
 from recsys.models.base import MeanLossModel
-from recsys.models.framework import tf, tf_keras, tfrs
+from recsys.models.framework import tf, tfrs
 from recsys.models.retrieval.sparse_pooling import SparseGather
 from recsys.models.retrieval.towers import HistoryEncoder, ItemTower, QueryTower, TowerConfig, unit
 
@@ -40,9 +40,8 @@ class TwoTowerModel(MeanLossModel):
     @property
     def tables(self) -> list[tf.Variable]:
         """The embedding tables, which get sparse updates."""
-        bags = [bag for bag in (self.item_tower.features, self.query_tower.features) if bag]
-        layers: list[tf_keras.layers.Embedding] = [self.item_tower.ids, *(b.table for b in bags)]
-        return [layer.embeddings for layer in layers]
+        user_bag = self.query_tower.features
+        return [*self.item_tower.weights, *(user_bag.weights if user_bag else [])]
 
     def call(
         self, inputs: Mapping[str, tf.Tensor], training: bool = False

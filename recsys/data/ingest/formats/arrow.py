@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from recsys.data.arrays import offsets_of
 from recsys.data.ingest.formats import limits
 from recsys.data.ingest.formats.header import Hints
 from recsys.data.ingest.formats.table import Batch, RawTable, file_table
@@ -17,6 +18,8 @@ from recsys.data.ingest.parse.text import as_text
 from recsys.data.requests import LIST_SEPARATOR
 from recsys.errors import InputError
 from recsys.messages import quoted
+
+_LISTS_AT_ONCE = 8192
 
 
 def read_frame(frame: Any, name: str, hints: Hints) -> RawTable:
@@ -109,7 +112,7 @@ def _flat(name: str, column: Any, file: str, depth: int) -> Iterator[tuple[str, 
 
 def _readable(name: str, column: pa.ChunkedArray, file: str) -> pa.ChunkedArray:
     try:
-        chunks = [_plain(chunk) for chunk in column.chunks or [pa.nulls(0, column.type)]]
+        chunks = [_plain(chunk) for chunk in _chunks(column)]
     except RecursionError:
         raise limits.too_deep(f"{file}, column {quoted(name)}") from None
     except (pa.ArrowException, ValueError, OverflowError) as error:
@@ -120,6 +123,15 @@ def _readable(name: str, column: pa.ChunkedArray, file: str) -> pa.ChunkedArray:
     if len({chunk.type for chunk in chunks}) > 1:
         chunks = [as_text(chunk) for chunk in chunks]
     return pa.chunked_array(chunks)
+
+
+def _chunks(column: pa.ChunkedArray) -> list[pa.Array]:
+    """Lists in small parts: spelled out, vectors take three times their size."""
+    chunks = column.chunks or [pa.nulls(0, column.type)]
+    if not pa.types.is_nested(column.type):
+        return chunks
+    rows = _LISTS_AT_ONCE
+    return [chunk[n : n + rows] for chunk in chunks for n in range(0, max(len(chunk), 1), rows)]
 
 
 def _plain(chunk: pa.Array) -> pa.Array:
@@ -143,9 +155,13 @@ def _plain(chunk: pa.Array) -> pa.Array:
 
 def _spelled(chunk: pa.Array) -> pa.Array:
     kind, types = chunk.type, pa.types
-    if (types.is_list(kind) or types.is_large_list(kind)) and not types.is_nested(kind.value_type):
-        parts = as_text(_plain(chunk.values)).fill_null("")
-        lists = type(chunk).from_arrays(chunk.offsets, parts)
+    if isinstance(kind, pa.FixedShapeTensorType):
+        return _spelled(chunk.storage)
+    is_list = isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+    if is_list and not types.is_nested(kind.value_type):
+        parts = as_text(_plain(chunk.flatten())).fill_null("")
+        offsets = offsets_of(pc.list_value_length(chunk).fill_null(0).to_numpy())
+        lists = pa.LargeListArray.from_arrays(offsets, parts)
         text = pc.binary_join_element_wise(
             "", pc.binary_join(lists, LIST_SEPARATOR), LIST_SEPARATOR
         )

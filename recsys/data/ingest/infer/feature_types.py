@@ -14,6 +14,8 @@ from recsys.data.ingest.parse.lists import are_bracketed, find_separator, split_
 from recsys.data.ingest.parse.numbers import as_digits, parse_numbers
 from recsys.data.ingest.parse.text import MISSING_WORDS, DictColumn, matches, sample, share, without
 from recsys.data.ingest.parse.times import OpenDateOrder, look_like_times, parse_times
+from recsys.data.ingest.parse.vectors import are_vectors, parse_vectors, usual_length
+from recsys.data.ingest.vector_columns import read_vectors
 from recsys.data.requests import LIST_SEPARATOR
 from recsys.errors import InputError
 from recsys.messages import quoted
@@ -35,6 +37,7 @@ _LIST_WORDS = names.word_set(
     "tags genres genre categories keywords labels topics actors cast authors interests"
 )
 _TEXT_WORDS = names.word_set("title description summary overview abstract text plot bio body")
+_VECTOR_WORDS = names.word_set("embedding embeddings embed emb vector vectors vec")
 _AMOUNT_WORDS = names.word_set("price cost count views sales stock hand revenue units quantity")
 _TRUTH = "(?i)^(true|false|yes|no)$"
 
@@ -46,6 +49,8 @@ class Column:
     name: str
     cells: DictColumn
     numbers: NumberReader
+    row_ids: DictColumn | None = None
+    """The id in each row of the file, for messages."""
 
 
 @dataclass(frozen=True)
@@ -57,11 +62,23 @@ class ColumnUse:
 
 
 def infer_use(column: Column, given: FeatureType | None) -> ColumnUse:
-    name, cells = column.name, column.cells.sorted()
+    name = column.name
+    if given == "vector" or (not given and holds_vectors(name, column.cells)):
+        length = usual_length(sample(column.cells.values))
+        feature = Feature(name=name, type="vector", length=length)
+        is_constant = len(column.cells.values) == 1 and (column.cells.codes >= 0).all()
+        unused = "empty" if not length else "constant" if is_constant and not given else None
+        return ColumnUse(feature, unused)
+    cells = column.cells.sorted()
     values = sample(cells.values, 2000)
     kind = given or _infer_type(name, values, cells)
     feature = Feature(name=name, type=kind, separator=_separator(name, values, kind))
     return ColumnUse(feature, None if given else _why_unused(feature, values, cells))
+
+
+def holds_vectors(name: str, cells: DictColumn) -> bool:
+    expected = bool(set(names.words(name)) & _VECTOR_WORDS)
+    return are_vectors(sample(cells.values, 200), expected=expected)
 
 
 def _infer_type(name: str, values: pa.Array, cells: DictColumn) -> FeatureType:
@@ -110,6 +127,8 @@ def _why_unused(feature: Feature, values: pa.Array, cells: DictColumn) -> str | 
     dated = feature.type != "number" or bool(
         _DATE_WORDS & {*words} and not {*words} & _AMOUNT_WORDS
     )
+    # A list of three small ids would pass for a day, a month and a year.
+    dated &= not (feature.type == "list" and are_bracketed(values))
     if dated and look_like_times(
         values[: 200 if feature.type == "number" else 20], numeric=feature.type == "number"
     ):
@@ -124,6 +143,8 @@ def _why_unused(feature: Feature, values: pa.Array, cells: DictColumn) -> str | 
 def convert(column: Column, feature: Feature) -> pa.Array:
     """The column's distinct values in a feature's type."""
     values = column.cells.values
+    if feature.type == "vector":
+        return read_vectors(values, feature, column.numbers.table, column.row_ids)
     if feature.type == "list":
         separator = feature.separator
         if not separator or not pc.any(pc.match_substring(values, separator)).as_py():
@@ -143,6 +164,8 @@ def convert(column: Column, feature: Feature) -> pa.Array:
 def convert_unused(column: Column, use: ColumnUse) -> pa.Array:
     """The distinct values of a column that only rules read, in the type that suits SQL."""
     values = column.cells.values
+    if use.feature.type == "vector":
+        return parse_vectors(values)
     if len(values) and matches(without(values, MISSING_WORDS).drop_null(), _TRUTH).all():
         return pc.equal(as_digits(without(values, MISSING_WORDS)), "1")
     if use.unused == "dates":
