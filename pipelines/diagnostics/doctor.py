@@ -16,7 +16,7 @@ from packaging.version import Version
 from recsys.pipelines.diagnostics import probes
 from recsys.pipelines.diagnostics.probes import PROBES, REINSTALL
 from recsys.pipelines.progress import Progress
-from recsys.resources import cores
+from recsys.resources import cores, memory
 
 DISTRIBUTION = "recsys-tfrs"
 EXTRAS = {
@@ -52,7 +52,8 @@ def run_checks(progress: Progress, *, verbose: bool = False) -> list[Finding]:
 
 def _platform() -> Finding:
     system = f"{platform.system()} {platform.machine()}"
-    detail = f"Python {platform.python_version()} on {system}, {cores()} cores"
+    size = f"{cores()} cores, {memory() / 2**30:.1f} GiB"
+    detail = f"Python {platform.python_version()} on {system}, {size}"
     library, version = platform.libc_ver()
     if platform.system() != "Linux":
         remedy = "ScaNN has wheels only for Linux. Use a Linux machine, a container or WSL 2."

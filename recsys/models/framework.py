@@ -3,6 +3,7 @@
 import os
 
 from recsys.errors import RecsysError
+from recsys.resources import limit_threads
 
 _SWITCH = "TF_USE_LEGACY_KERAS"
 _before = os.environ.get(_SWITCH)
@@ -24,5 +25,7 @@ if getattr(tf.keras, "version", lambda: "2")().startswith("3"):
 
 import tensorflow_recommenders as tfrs  # noqa: E402
 import tf_keras  # noqa: E402
+
+limit_threads()
 
 __all__ = ["tf", "tf_keras", "tfrs"]

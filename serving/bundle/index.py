@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from recsys.config.training import IndexConfig
 from recsys.data.arrays import FloatArray
+from recsys.resources import cores
 from recsys.serving.bundle.manifest import IndexInfo
 from recsys.serving.bundle.model import import_scann
 
@@ -113,6 +114,7 @@ def recalls(found: FloatArray, truth: FloatArray) -> FloatArray:
 
 def _partitioned(vectors: FloatArray, leaves: int) -> Any:
     builder = import_scann().builder(vectors, NEIGHBOURS, "dot_product")
+    builder.set_n_training_threads(cores())
     # With the default random start, two builds on the same vectors differ.
     builder.tree(
         leaves,

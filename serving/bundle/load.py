@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from recsys.errors import InputError
+from recsys.resources import limit_threads
 from recsys.serving.bundle.manifest import ITEMS, MODEL, USERS, Manifest, read_manifest
 from recsys.serving.bundle.model import Model
 from recsys.serving.bundle.users import UserFile
@@ -52,6 +53,7 @@ def _still_holds(folder: Path, manifest: Manifest) -> bool:
 
 
 def _load(folder: Path, manifest: Manifest) -> Bundle:
+    limit_threads()
     needs_scann = manifest.index.kind == "scann"
     config = manifest.behaviour
     if not config.served and "served" in manifest.metrics:

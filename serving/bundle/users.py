@@ -14,6 +14,7 @@ from recsys.data.arrays import BoolArray, offsets_of
 from recsys.data.histories import Histories
 from recsys.data.requests import RawFeatures, Requests
 from recsys.errors import InputError
+from recsys.resources import memory_budget
 from recsys.schema import Feature
 
 GROUP_USERS = 16_384
@@ -44,7 +45,7 @@ class UserFile:
         self._features = features
         self._lock = threading.Lock()
         self._cache: OrderedDict[int, tuple[np.ndarray, pa.Table]] = OrderedDict()
-        self.cache_bytes = CACHE_BYTES
+        self.cache_bytes = memory_budget(CACHE_BYTES, 1 / 8)
         """A job that asks for users in sorted order can set this to 0."""
         firsts = [ids[0].as_py() for ids in self.ids()]
         self._firsts = np.array(firsts, object)

@@ -6,6 +6,8 @@ from typing import Any
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from recsys.resources import cores, memory_budget
+
 
 def query(sql: str, **columns: NDArray[Any]) -> pa.Table:
     """Run a query on a table `rows` of these arrays. Large sorts spill to a temporary folder."""
@@ -16,8 +18,8 @@ def query(sql: str, **columns: NDArray[Any]) -> pa.Table:
     settings: dict[str, Any] = {
         "autoinstall_known_extensions": False,
         "autoload_known_extensions": False,
-        "memory_limit": "768MB",
-        "threads": min(pa.cpu_count(), 4),
+        "memory_limit": f"{memory_budget(768_000_000, 1 / 4)}B",
+        "threads": min(cores(), 4),
     }
     with (
         tempfile.TemporaryDirectory(prefix="recsys-") as spill,
