@@ -12,6 +12,7 @@ from recsys.data.ingest.read import TableInput, read_dataset
 from recsys.errors import InputError
 from recsys.pipelines import compare as comparison
 from recsys.pipelines import evaluate as evaluation
+from recsys.pipelines import forget as erasure
 from recsys.pipelines import log_filter
 from recsys.pipelines import train as training
 from recsys.pipelines.progress import Progress
@@ -120,6 +121,26 @@ def compare(*runs: str | os.PathLike[str], k: int = 10, quiet: bool = False) -> 
     """Set runs, or a store's versions, side by side: what `recsys compare --json` prints."""
     with _library_logs(quiet):
         return dict(comparison.compare([_path(run) for run in runs], k, _progress(quiet)))
+
+
+def forget(
+    run: str | os.PathLike[str], users: Any = None, *, user_ids: TableInput | None = None
+) -> dict[str, Any]:
+    """Erase users from a run, a bundle or a store: what `recsys forget --json` prints.
+
+    Each of the result's `notices` is also a warning.
+
+    Args:
+        users: One id, a list of ids, or one column.
+        user_ids: A file or a table of ids.
+    """
+    from recsys.serving.recommender import _texts
+
+    if users is None and user_ids is None:
+        raise InputError("Say whom to erase: give `users` or `user_ids`.")
+    result = erasure.forget(_path(run), _texts("users", [] if users is None else users), user_ids)
+    _warn(result["notices"])
+    return dict(result)
 
 
 def load(path: str | os.PathLike[str]) -> "Recommender":

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from recsys.config import Config
     from recsys.errors import InputError, RecsysError
-    from recsys.pipelines.api import compare, evaluate, inspect, load, train
+    from recsys.pipelines.api import compare, evaluate, forget, inspect, load, train
     from recsys.pipelines.run import Run
     from recsys.serving.recommender import Recommender
 
@@ -24,6 +24,7 @@ __all__ = [
     "Run",
     "compare",
     "evaluate",
+    "forget",
     "inspect",
     "load",
     "train",
@@ -37,6 +38,7 @@ _HOMES = {
     "Run": "pipelines.run",
     "compare": "pipelines.api",
     "evaluate": "pipelines.api",
+    "forget": "pipelines.api",
     "inspect": "pipelines.api",
     "load": "pipelines.api",
     "train": "pipelines.api",

@@ -4,7 +4,7 @@ import os
 import struct
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import google_crc32c
@@ -121,6 +121,21 @@ class EventWriter:
         _current[key] = (path, length + len(data), series)
         self._series, self._backlog = series, b""
         return vanished
+
+
+def without_texts(content: bytes, unwanted: Callable[[str], bool]) -> bytes:
+    """An event file less the events that hold such a text, and less a record that was cut short."""
+    kept, start = [], 0
+    while start + 16 <= len(content):
+        end = start + 16 + struct.unpack_from("<Q", content, start)[0]
+        if end > len(content):
+            break
+        values = event_pb2.Event.FromString(content[start + 12 : end - 4]).summary.value
+        texts = (text for value in values for text in value.tensor.string_val)
+        if not any(unwanted(text.decode(errors="replace")) for text in texts):
+            kept.append(content[start:end])
+        start = end
+    return b"".join(kept)
 
 
 def _new_name() -> str:

@@ -26,8 +26,9 @@ from recsys.storage import (
 )
 
 FORMAT = 1
-MARKER, CHECKPOINTS, LOGS = RUN_MARKER, "checkpoints", "logs"
-RESULTS = (LOGS, "config.toml", "rejected.csv", "report.html", "metrics.json", "bundle")
+MARKER, CHECKPOINTS, LOGS, STATE = RUN_MARKER, "checkpoints", "logs", "training_state"
+EVENTS = f"{STATE}/events"
+RESULTS = (LOGS, "config.toml", "rejected.csv", "report.html", "metrics.json", STATE, "bundle")
 DRAFTS = ("rejected.draft", "bundle.draft", f"{MARKER}.draft")
 
 
@@ -107,6 +108,19 @@ def claim(root: Location, resume: bool, overwrite: bool) -> Iterator[RunFolder]:
                     remove(place)
                 if is_new and list(root.iterdir()) == [root / LOCK]:
                     remove(root)
+
+
+@contextmanager
+def editing(root: Location) -> Iterator[bool]:
+    """Hold a run, with nothing in it but a finished result. Gives whether work was discarded."""
+    with sole_writer(root):
+        _promote(root)
+        place = building_place(root)
+        unfinished = bool(_marker(place))
+        _remove(root, NEXT, CHECKPOINTS, *DRAFTS)
+        if unfinished and place == root:
+            _remove(root, *RESULTS)
+        yield unfinished
 
 
 def _lock(root: Location, stack: ExitStack) -> Callable[[], None]:

@@ -7,13 +7,17 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import pyarrow as pa
+
 from recsys.errors import InputError
-from recsys.serving.bundle.manifest import MANIFEST, read_manifest
+from recsys.serving.bundle.forgotten import Forgotten
+from recsys.serving.bundle.manifest import MANIFEST, USERS, read_manifest
 from recsys.storage import ObjectPath, copy_file, sole_writer, writing_to
 
 KEPT, GRACE = 3, 3600
 """A copy is deleted once so many were used after it, and it was unused for so many seconds."""
 PATIENCE = 3600
+DRAFT = "draft"
 
 
 def cache_folder() -> Path:
@@ -31,9 +35,26 @@ def fetch(bundle: ObjectPath) -> Path:
         with sole_writer(root, PATIENCE):
             if not _is_whole(copy):
                 _download(bundle, content, copy)
+                _purge(root, Forgotten.read(copy))
             os.utime(copy / MANIFEST)
             _evict(root)
     return copy
+
+
+def purge(forgotten: Forgotten) -> None:
+    """Delete this machine's copies that hold one of these users."""
+    if (root := cache_folder()).is_dir():
+        with writing_to(f"the cache {root}"), sole_writer(root, PATIENCE):
+            _purge(root, forgotten)
+
+
+def _purge(root: Path, forgotten: Forgotten) -> None:
+    for copy in [path for path in root.iterdir() if path.is_dir()] if forgotten else ():
+        with suppress(OSError, pa.ArrowException):
+            missed = forgotten - Forgotten.read(copy)
+            if copy.name != DRAFT and not (missed and len(missed.among_users_of(copy))):
+                continue
+        shutil.rmtree(copy)
 
 
 def _manifest_of(bundle: ObjectPath) -> bytes:
@@ -51,12 +72,13 @@ def _is_whole(copy: Path) -> bool:
 
 
 def _download(bundle: ObjectPath, content: bytes, copy: Path) -> None:
-    draft = copy.with_name("draft")
+    draft = copy.with_name(DRAFT)
     shutil.rmtree(draft, ignore_errors=True)
     try:
         draft.mkdir()
         (draft / MANIFEST).write_bytes(content)
-        for name in read_manifest(draft, verify=False, origin=bundle).files:
+        # While users are being erased, the manifest does not list their file.
+        for name in {*read_manifest(draft, verify=False, origin=bundle).files, USERS}:
             with suppress(FileNotFoundError):
                 copy_file(bundle / name, draft / name)
         read_manifest(draft, origin=bundle)

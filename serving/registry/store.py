@@ -3,14 +3,20 @@
 import json
 import re
 import secrets
-from collections.abc import Callable
-from contextlib import suppress
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
+import pyarrow as pa
+
 from recsys.errors import InputError, RecsysError
 from recsys.schema import Record
-from recsys.serving.bundle.manifest import MANIFEST, Manifest, read_manifest
+from recsys.serving.bundle.erase import erase_from_bundle
+from recsys.serving.bundle.forgotten import Forgotten
+from recsys.serving.bundle.manifest import MANIFEST, USERS, Manifest, read_manifest
 from recsys.storage import (
     LOCK,
     Location,
@@ -91,9 +97,17 @@ def live_bundle(store: Location) -> Location:
     return folder_of(store, versions[-1].number)
 
 
-def publish(bundle: Path, store: Location, gate: Gate | None, keep: int) -> Version:
+def publish(
+    bundle: Path,
+    store: Location,
+    gate: Gate | None,
+    keep: int,
+    notice: Callable[[str], None] = lambda text: None,
+) -> Version:
     """Make a copy of `bundle` the live version, and keep the latest `keep` versions."""
     manifest = read_manifest(bundle)
+    if USERS not in manifest.files:
+        raise InputError(f"`recsys forget` has not finished with {bundle}. Run it again first.")
     if gate is not None and not (store / STATE).is_file():
         gate(manifest, None)
     with writing_to(store):
@@ -105,7 +119,9 @@ def publish(bundle: Path, store: Location, gate: Gate | None, keep: int) -> Vers
             if gate is not None:
                 gate(manifest, _live_manifest(store) if state.versions else None)
             number = _reserve(store, state.issued + 1)
-            _copy(bundle, manifest, folder_of(store, number))
+            with _without(_forgotten(store, state), bundle, notice) as source:
+                manifest = manifest if source == bundle else read_manifest(source)
+                _copy(source, manifest, folder_of(store, number))
             now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
             version = Version(number=number, model=manifest.version, published=now)
             state = State(versions=(*state.versions, version)[-keep:], issued=number)
@@ -126,6 +142,63 @@ def rollback(store: Location) -> tuple[Version, Version]:
         read_manifest(folder_of(store, state.versions[-2].number))
         _switch(store, state.model_copy(update={"versions": state.versions[:-1]}), tag)
         return state.versions[-1], state.versions[-2]
+
+
+def rewrite_versions(store: Location, rewrite: Callable[[Location], None]) -> None:
+    """Change every bundle in place, the live one first. What killed writers left is deleted.
+
+    A damaged version does not spare the others: its error is raised at the end.
+    """
+    read_state(store)
+    with sole_writer(store, PATIENCE):
+        state, tag = _read_tagged(store)
+        listed = [folder_of(store, version.number) for version in reversed(state.versions)]
+        found = (store / VERSIONS).iterdir() if (store / VERSIONS).is_dir() else []
+        others = [f for f in found if f not in listed and re.fullmatch(r"[0-9]{6}", f.name)]
+        models: dict[Location, str] = {}
+        faults: list[InputError] = []
+        for folder in (*listed, *others):
+            try:
+                rewrite(folder)
+                models[folder] = read_manifest(folder, verify=False).version
+            except InputError as error:
+                if folder in listed or faults:
+                    faults.append(error)
+                else:
+                    remove(folder)
+        versions = tuple(
+            each.model_copy(update={"model": models.get(folder_of(store, each.number), each.model)})
+            for each in state.versions
+        )
+        if versions != state.versions:
+            _switch(store, state.model_copy(update={"versions": versions}), tag)
+        if faults:
+            raise faults[0]
+
+
+def _forgotten(store: Location, state: State) -> Forgotten:
+    """Every version has the record, so a damaged live one does not lose it."""
+    for version in reversed(state.versions):
+        with suppress(FileNotFoundError, pa.ArrowException):
+            return Forgotten.read(folder_of(store, version.number))
+    return Forgotten()
+
+
+@contextmanager
+def _without(forgotten: Forgotten, bundle: Path, notice: Callable[[str], None]) -> Iterator[Path]:
+    """The bundle, or a copy of it without the users who were erased from the store."""
+    if not forgotten - Forgotten.read(bundle):
+        yield bundle
+        return
+    with tempfile.TemporaryDirectory(prefix="recsys-publish-") as folder:
+        copy = shutil.copytree(bundle, Path(folder, "bundle"), copy_function=shutil.copyfile)
+        copy.chmod(0o700)
+        if count := len(erase_from_bundle(copy, forgotten.among_users_of(copy), forgotten)):
+            notice(
+                f"The run holds {count:,} of the users who were erased from this store. They are "
+                "left out here. Erase them from the run too, and from your files."
+            )
+        yield copy
 
 
 def _claim(store: Location) -> None:

@@ -29,7 +29,8 @@ def publish(
     target, bundle = parse_location(store), locate(run)
     if not force and not read_manifest(bundle, verify=False).metrics["users"]:
         TerminalProgress().notice("This run had no test users, so its quality is unknown.")
-    version = stores.publish(bundle, target, None if force else check_gate, keep)
+    gate = None if force else check_gate
+    version = stores.publish(bundle, target, gate, keep, TerminalProgress().notice)
     _say(f"Version {version.number} (model {version.model}) is live in {store}.")
 
 

@@ -1,0 +1,42 @@
+"""`recsys forget`."""
+
+from typing import Annotated
+
+import typer
+
+from recsys.errors import InputError
+from recsys.pipelines.cli import result_view
+from recsys.pipelines.cli.commands.options import Json, Verbose
+from recsys.pipelines.reporting.terminal import TerminalProgress, console
+from recsys.pipelines.reporting.wording import counted, printable
+from recsys.storage import parse_location
+
+Target = Annotated[str, typer.Argument(metavar="RUN", help="A run, a bundle or a store.")]
+User = Annotated[
+    list[str] | None, typer.Option("--user", metavar="ID", help="Erase this user. Repeatable.")
+]
+UserIds = Annotated[str | None, typer.Option(metavar="FILE", help="Erase the users in this file.")]
+
+
+def forget(
+    run: Target,
+    user: User = None,
+    user_ids: UserIds = None,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Erase users from a run, or from every version of a store, and keep them out."""
+    import pyarrow as pa
+
+    from recsys.pipelines import forget as erasure
+
+    if not user and user_ids is None:
+        raise InputError("Say whom to erase: add --user ID or --user-ids FILE.")
+    result = erasure.forget(parse_location(run), pa.array(user or [], pa.string()), user_ids)
+    if as_json:
+        result_view.print_json(dict(result))
+    else:
+        users, bundles = counted(result["found"], "user"), counted(result["bundles"], "bundle")
+        console().print(printable(f"Erased {users} from {run} ({bundles})."), soft_wrap=True)
+    for notice in result["notices"]:
+        TerminalProgress().notice(notice)

@@ -1,0 +1,145 @@
+"""`recsys forget`: erases users from a run, a bundle or a store. It needs no TensorFlow."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from typing_extensions import TypedDict
+
+from recsys.data.ingest.read import TableInput, normalize_ids, read_ids
+from recsys.data.shards import erase_users
+from recsys.errors import InputError
+from recsys.messages import listing
+from recsys.pipelines.reporting.redaction import redact_run
+from recsys.pipelines.training import run_folder
+from recsys.schema import Schema
+from recsys.serving.bundle.erase import erase_from_bundle
+from recsys.serving.bundle.forgotten import Forgotten
+from recsys.serving.bundle.manifest import ITEMS, USERS, read_manifest
+from recsys.serving.registry import cache, store
+from recsys.serving.registry.locate import BUNDLE, RUN_MARKER, find_bundle
+from recsys.storage import LOCK, Location, sole_writer, sweep, writing_to
+
+
+class Erasure(TypedDict):
+    """The result of `recsys forget`. It names nobody, so it can be logged."""
+
+    users: int
+    """How many were to be erased."""
+    found: int
+    """How many of them some bundle knew."""
+    bundles: int
+    notices: list[str]
+
+
+def forget(target: Location, users: pa.Array, id_file: TableInput | None = None) -> Erasure:
+    """Erase `users`, and those in `id_file`. A call that was cut short can be repeated."""
+    if pc.any(pc.equal(pc.utf8_trim_whitespace(users), "")).as_py():
+        raise InputError("A user's id is empty. Check that the shell's variable for it is set.")
+    eraser = _Eraser(users, id_file)
+    _check_whole(target)
+    with writing_to(target):
+        if (target / store.STATE).is_file():
+            store.rewrite_versions(target, eraser.erase)
+        elif (target / RUN_MARKER).is_file() or (target / BUNDLE).is_dir():
+            _forget_in_run(target, eraser)
+        else:
+            with sole_writer(find_bundle(target), store.PATIENCE):
+                eraser.erase(target)
+    cache.purge(eraser.forgotten)
+    return eraser.result()
+
+
+@dataclass
+class _Eraser:
+    """Erases the same users from one bundle after another, and keeps the account."""
+
+    given: pa.Array
+    id_file: TableInput | None
+    forgotten: Forgotten = field(default_factory=Forgotten)
+    found: set[str] = field(default_factory=set)
+    bundles: int = 0
+    notices: list[str] = field(default_factory=list)
+
+    def ids(self, schema: Schema) -> pa.Array:
+        """As a bundle with this schema spells them. The file may be a pipe, so it is read once."""
+        if self.id_file is not None:
+            self.given = pa.concat_arrays([self.given, read_ids(self.id_file, schema, "user")])
+            self.id_file = None
+        if not len(self.given):
+            return self.given
+        return pc.unique(pc.coalesce(normalize_ids(self.given, schema, "user"), self.given))
+
+    def erase(self, bundle: Location) -> None:
+        schema = read_manifest(bundle, verify=False).data
+        ids = self.ids(schema)
+        self.forgotten |= Forgotten.of(ids)
+        self.found |= set(erase_from_bundle(bundle, ids, self.forgotten).to_pylist())
+        if not self.bundles and (places := list(_other_mentions(bundle, schema, ids))):
+            self.notices.append(
+                f"The text of an erased id is also in {listing(places)}, which is left as it is. "
+                "If it stands for the person there, correct your files and train again."
+            )
+        self.bundles += 1
+
+    def result(self) -> Erasure:
+        users, found = max(len(pc.unique(self.given)), len(self.found)), len(self.found)
+        if self.bundles and found < users:
+            self.notices.append(
+                f"{users - found:,} of the ids were not there: they are misspelt, erased already "
+                "or newer than the model. They are kept out from now on all the same."
+            )
+        return {"users": users, "found": found, "bundles": self.bundles, "notices": self.notices}
+
+
+def _forget_in_run(run: Location, eraser: _Eraser) -> None:
+    with run_folder.editing(run) as discarded:
+        if discarded:
+            eraser.notices.append(
+                f"An unfinished training in {run} was discarded, since --resume would have brought "
+                "the users back. Delete them from your files, and start it again."
+            )
+        if (run / BUNDLE).is_dir():
+            # The bundle first: once they are on its record, an update keeps them out.
+            eraser.erase(run / BUNDLE)
+            ids = eraser.ids(read_manifest(run / BUNDLE, verify=False).data)
+            for folder in ("", run_folder.EVENTS, f"{run_folder.LOGS}/summary"):
+                sweep(run / folder)
+            if (run / run_folder.EVENTS).is_dir():
+                erase_users(run / run_folder.EVENTS, ids)
+            redact_run(run, set(ids.to_pylist()))
+        ours = {*run_folder.RESULTS, RUN_MARKER, LOCK}
+        if others := sorted(path.name for path in run.iterdir() if path.name not in ours):
+            eraser.notices.append(
+                f"{run} also holds {listing(others)}, which training did not write and which is "
+                "left as it is. Erase the users there yourself."
+            )
+
+
+def _check_whole(target: Location) -> None:
+    """To erase users from a part of a run or a store would leave them in the rest."""
+    target = target.resolve() if isinstance(target, Path) else target
+    for is_named_so, whole, marker in (
+        (target.name == BUNDLE, target.parent, RUN_MARKER),
+        (target.parent.name == store.VERSIONS, target.parent.parent, store.STATE),
+    ):
+        if is_named_so and (whole / marker).is_file():
+            raise InputError(f"{target} is a part of {whole}, which also names users. Give that.")
+
+
+def _other_mentions(bundle: Location, schema: Schema, ids: pa.Array) -> Iterator[str]:
+    """Columns such as an item's seller. With short ids it may be chance, so they are not edited."""
+    for name in (ITEMS, USERS):
+        with (bundle / name).open("rb") as file:
+            parquet = pq.ParquetFile(file)
+            for column in list(parquet.schema_arrow)[1:]:
+                if column.type in (pa.string(), pa.list_(pa.string())):
+                    cells = parquet.read([column.name], use_threads=False).column(0)
+                    cells = cells if column.type == pa.string() else pc.list_flatten(cells)
+                    if pc.any(pc.is_in(cells, ids)).as_py():
+                        yield f"{name}: {column.name}"
+    if set(schema.user_ids.missing) & set(ids.to_pylist()):
+        yield "data.missing_ids"
