@@ -3,9 +3,13 @@
 import tempfile
 import threading
 import weakref
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from recsys.storage import writing_to
 
@@ -70,3 +74,28 @@ class StoredColumn:
         schema = pa.schema([("", self.type)])
         chunks = [pa.ipc.read_record_batch(b.read_bytes(), schema)[0] for b in self.blocks]
         return pa.chunked_array(chunks, self.type)
+
+
+class StoredArrays(Mapping[str, NDArray[Any]]):
+    """Named, flat NumPy arrays in a scratch file. Each access reads the array anew."""
+
+    def __init__(self, file: ScratchFile) -> None:
+        self._file = file
+        self._blocks: dict[str, tuple[Block, np.dtype[Any]]] = {}
+
+    def __setitem__(self, name: str, values: NDArray[Any]) -> None:
+        content = pa.py_buffer(np.ascontiguousarray(values))
+        self._blocks[name] = self._file.put(content), values.dtype
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        block, kind = self._blocks[name]
+        return np.frombuffer(block.read_bytes(), kind)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._blocks
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._blocks)
+
+    def __len__(self) -> int:
+        return len(self._blocks)

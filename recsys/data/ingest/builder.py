@@ -1,48 +1,37 @@
 """The steps from the user's three tables to a dataset."""
 
-from dataclasses import replace
 from typing import Any
 
 from recsys.config import Config
 from recsys.config.reading import DataConfig
-from recsys.data.dataset import Dataset, Events
-from recsys.data.histories import NO_TIME
+from recsys.data.dataset import Dataset
 from recsys.data.ingest import summary
 from recsys.data.ingest.attributes import EntityAttributes, collect_attributes
 from recsys.data.ingest.columns import (
     clean_id_column,
     encode_ids,
-    encode_user_and_item,
     id_format,
-    read_times,
 )
-from recsys.data.ingest.continuation import share_order_cells
 from recsys.data.ingest.entity_tables import EntityTable, check_filled, id_column, make_entity_table
-from recsys.data.ingest.events import (
-    ParsedLog,
-    filter_events,
-    read_baskets,
-    sort_events,
-    without_strays,
-)
-from recsys.data.ingest.formats.files import TableInput, load
+from recsys.data.ingest.formats.files import TableInput, load, open_input
 from recsys.data.ingest.formats.header import SHAPE, Hints
+from recsys.data.ingest.formats.stored_table import StoredTable
 from recsys.data.ingest.formats.table import LeftOut, RawTable
 from recsys.data.ingest.hidden import hidden_columns, hidden_items
 from recsys.data.ingest.infer import names
-from recsys.data.ingest.infer.column_choice import clock_column
 from recsys.data.ingest.infer.event_columns import log_attributes
-from recsys.data.ingest.infer.roles import ROLES, infer_roles, merge_namesakes
+from recsys.data.ingest.infer.roles import ROLES
+from recsys.data.ingest.log_cleaning import CleanedLog
+from recsys.data.ingest.log_parsing import ParsedBatches, infer_layout
 from recsys.data.ingest.not_products import likely_not_products, not_products_notice
 from recsys.data.ingest.parse.text import DictColumn, matches, share
-from recsys.data.ingest.parse.times import Times
-from recsys.data.ingest.rejections import RowFilter
-from recsys.data.ingest.signals import infer_weighting, read_signals
+from recsys.data.ingest.rejections import check_broken, count_reasons
+from recsys.data.ingest.signals import infer_weighting
 from recsys.data.ingest.stray_times import horizon
-from recsys.data.shards import EventShards
+from recsys.data.totals import EventTotals
 from recsys.errors import InputError
 from recsys.messages import listing, quoted, suggest_column
-from recsys.schema import IdFormat, Schema, TimeFormat
+from recsys.schema import IdFormat, Schema
 
 EntityTables = dict[str, EntityTable]
 """The item and the user table by role, where they are given."""
@@ -52,14 +41,12 @@ def build_dataset(
     data: TableInput, inputs: dict[str, TableInput], config: Config
 ) -> tuple[Dataset, list[LeftOut]]:
     """The dataset and the rows left out. `inputs` are the item and the user table, by role."""
-    table, log, schema, tables = _parse_log(data, inputs, config.data)
-    row_filter = RowFilter(table)
-    weight = filter_events(log, schema, row_filter)
-    log = without_strays(log, weight, row_filter)
-    events, rows = sort_events(log, weight, row_filter)
-    del log, weight  # They are as large as the events.
-    _check_enough(table, events, schema)
-    from_log, unused = log_attributes(table, events, rows, config)
+    parsed, ids, schema, tables = _parse_log(data, inputs, config.data)
+    log, table = CleanedLog(parsed, ids, schema), parsed.table.head
+    del ids
+    events, rejected = EventTotals.of(log.shards), count_reasons(log.left_out)
+    _check_enough(table, events, rejected, schema)
+    from_log, unused = log_attributes(log, events, parsed.layout.others, config)
     items, users = (
         collect_attributes(role, ids, tables.get(role), from_log[role], config)
         for role, ids in (("item", events.item_ids), ("user", events.user_ids))
@@ -69,12 +56,13 @@ def build_dataset(
     table.notices += _hidden_notices(items, schema)
     suspects = likely_not_products(items.attributes, items.title)
     table.notices += [not_products_notice(suspects)] if suspects else []
-    events = replace(events, notices=_notices(table, events, schema, tables))
+    notices = _notices(table, events, schema, tables)
+    report = summary.ReadReport(log.table.rows_read, rejected, notices)
     unused |= users.unused | items.unused
-    figures = summary.summarize(table.rows_read, events, schema, unused, tables)
+    figures = summary.summarize(report, events, schema, unused, tables)
     figures["likely_not_products"] = suspects
     dataset = Dataset(
-        shards=EventShards.of([events]),
+        shards=log.shards,
         items=items.attributes,
         users=users.attributes,
         schema=schema,
@@ -82,35 +70,26 @@ def build_dataset(
         summary=figures,
         fingerprint=summary.fingerprint(figures["digest"], items.attributes, users.attributes),
     )
-    filters = [row_filter, *(each.row_filter for each in tables.values())]
-    return dataset, [rows for each in filters for rows in each.left_out]
+    return dataset, log.left_out + [r for each in tables.values() for r in each.row_filter.left_out]
 
 
 def _parse_log(
     data: TableInput, inputs: dict[str, TableInput], config: DataConfig
-) -> tuple[RawTable, ParsedLog, Schema, EntityTables]:
-    """Infer how the log is written and parse it. The table keeps the columns without a role."""
+) -> tuple[ParsedBatches, dict[str, DictColumn], Schema, EntityTables]:
+    """Infer how the log is written and parse it. Also gives the id for each spelling, by role."""
     given = tuple(name for name in (config.user, config.item) if name)
-    table = load(data, "events", Hints(config, given, config.header))
-    if not table.rows_read:
-        what = "has a header but no rows" if table.columns else "is empty"
+    stored = StoredTable(open_input(data, "events", Hints(config, given, config.header)))
+    table, header = stored.head, tuple(stored.types)
+    if not stored.rows_read:
+        what = "has a header but no rows" if header else "is empty"
         raise InputError(f"{table.name} {what}. {SHAPE}")
-    RowFilter(table).check(config.max_broken)
-    header = tuple(table.columns)
-    named = tuple(filter(None, (config.user, config.time, config.event, config.status)))
-    table = share_order_cells(merge_namesakes(table), named)
-    roles, flags = infer_roles(table, config)
-    times = read_times(table, roles, None, config.date_order)
-    clock = clock_column(table, roles.get("time"), [*roles.values()])
-    untimed = "No time column was found"
-    if times and config.time is None and _is_one_moment(times):
-        untimed = f"All rows have the same time in {quoted(roles['time'])}"
-        table, times = table.without(roles.pop("time")), None
-    signals = read_signals(table, roles, flags, config.decimal)
-    weighting = infer_weighting(table, roles, flags, signals, config)
-    table = table.without(*map(roles.get, ("time", "event", "value")), clock, *flags)
-    ids, baskets = encode_user_and_item(table, roles), read_baskets(table, roles)
-    table = table.without(*roles.values())
+    check_broken(table.name, table.left_out, stored.rows_read, config.max_broken)
+    layout, sample = infer_layout(stored, config)
+    parsed, roles = ParsedBatches(stored, layout), layout.roles
+    signals = parsed.parse_signals(sample, config)
+    weighting = infer_weighting(table, roles, layout.flags, signals, config)
+    del sample, signals
+    ids: dict[str, DictColumn] = {**parsed.parse_ids()}
     forms: dict[str, IdFormat] = {}
     tables: EntityTables = {}
     for role in ("user", "item"):
@@ -121,9 +100,9 @@ def _parse_log(
         if role == "item" and config.missing_ids:
             table.notices += _missing_item_notices(ids[role], forms[role])
         ids[role] = clean_id_column(table, roles[role], ids[role], forms[role])
-    if not times and config.time is None:
+    if layout.untimed and config.time is None:
         table.notices.append(
-            f"{untimed}, so each user's rows are taken to be in the order of events. "
+            f"{layout.untimed}, so each user's rows are taken to be in the order of events. "
             "If there is a column of times, set data.time."
         )
     known = [ids["item"].values, *([tables["item"].all_ids] if "item" in tables else [])]
@@ -136,21 +115,14 @@ def _parse_log(
         header=header,
         user_ids=forms["user"],
         item_ids=forms["item"],
-        time_format=times.format if times else TimeFormat(),
+        time_format=layout.time_format,
         weighting=weighting,
         encoding=config.encoding,
         separator=config.separator,
         decimal=config.decimal,
         max_broken=config.max_broken,
     )
-    log = ParsedLog(ids["user"], ids["item"], times.values if times else None, signals, baskets)
-    return table, log, schema, tables
-
-
-def _is_one_moment(times: Times) -> bool:
-    """Whether a log that is too long for one order has a single time, such as its export's."""
-    known = times.values[times.values != NO_TIME]
-    return len(known) >= 100 and known.min() == known.max()
+    return parsed, ids, schema, tables
 
 
 def _missing_item_notices(ids: DictColumn, form: IdFormat) -> list[str]:
@@ -164,13 +136,13 @@ def _missing_item_notices(ids: DictColumn, form: IdFormat) -> list[str]:
 
 def _completed(
     schema: Schema,
-    events: Events,
+    events: EventTotals,
     items: EntityAttributes,
     users: EntityAttributes,
     config: DataConfig,
 ) -> Schema:
     """The schema with what only the cleaned tables show."""
-    ahead = events.time is not None and int(events.time.max()) > horizon()
+    ahead = events.span is not None and events.span[1] > horizon()
     own = items.attributes.table.drop_columns(list(items.attributes.from_log))
     fields = {
         "title": items.title,
@@ -213,10 +185,12 @@ def _entity_table(
     )
 
 
-def _check_enough(table: RawTable, events: Events, schema: Schema) -> None:
+def _check_enough(
+    table: RawTable, events: EventTotals, rejected: dict[str, int], schema: Schema
+) -> None:
     roles = ", ".join(f"{role}: {quoted(name)}" for role, name in schema.columns.items())
     if len(events.item_ids) < 2:
-        reasons = ", ".join(f"{count:,} ({why})" for why, count in events.rejected.items())
+        reasons = ", ".join(f"{count:,} ({why})" for why, count in rejected.items())
         raise InputError(
             f"{table.name} has too little data: {len(events):,} usable events on "
             f"{len(events.item_ids)} items, and at least 2 items are needed. "
@@ -230,7 +204,7 @@ def _check_enough(table: RawTable, events: Events, schema: Schema) -> None:
             raise InputError(
                 f"{table.name} seems to have one line per user, with all items. {SHAPE}"
             )
-    if not (events.weight > 0).any():
+    if not events.successes:
         raise InputError(
             f"{table.name}: no event counts as positive feedback, so there is nothing to learn "
             f"({roles}). Set data.event_weights or data.rating_scale, "
@@ -253,7 +227,7 @@ def _check_feature_settings(config: Config, schema: Schema, *entities: EntityAtt
 
 
 def _notices(
-    table: RawTable, events: Events, schema: Schema, tables: EntityTables
+    table: RawTable, events: EventTotals, schema: Schema, tables: EntityTables
 ) -> tuple[str, ...]:
     notices = list(table.notices)
     notices += [notice for each in tables.values() for notice in each.row_filter.table.notices]

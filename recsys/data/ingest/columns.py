@@ -1,6 +1,6 @@
 """Ids, times and numbers of a table's columns, with messages that name the place."""
 
-from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -8,7 +8,6 @@ import pyarrow.compute as pc
 from recsys.config.reading import DataConfig
 from recsys.data.ingest.formats.header import SHAPE
 from recsys.data.ingest.formats.table import RawTable
-from recsys.data.ingest.infer.column_choice import clock_column
 from recsys.data.ingest.infer.roles import Roles
 from recsys.data.ingest.parse.ids import are_verbatim, clean_ids, id_notices, missing_markers
 from recsys.data.ingest.parse.lists import are_bracketed
@@ -38,13 +37,6 @@ def encode_ids(table: RawTable, name: str) -> DictColumn:
     return ids
 
 
-def encode_user_and_item(table: RawTable, roles: Roles) -> dict[str, DictColumn]:
-    """Both at once: coding ids is the slowest step of a large log, and Arrow frees the GIL."""
-    with ThreadPoolExecutor(2) as pool:
-        jobs = {role: pool.submit(encode_ids, table, roles[role]) for role in ("user", "item")}
-    return {role: job.result() for role, job in jobs.items()}
-
-
 def _are_guids(values: pa.Array) -> bool:
     return pc.all(pc.match_substring_regex(values, r"^\{[-\w]+\}$")).as_py()
 
@@ -66,18 +58,25 @@ def clean_id_column(table: RawTable, name: str, ids: DictColumn, form: IdFormat)
     return ids
 
 
+def with_clock(table: RawTable, roles: Roles, clock: str | None) -> RawTable:
+    """Add the time of day in the column `clock` to the dates."""
+    if not clock:
+        return table
+    table.notices.append(f"The time of day is read from {quoted(clock)}.")
+    dates = pc.replace_substring_regex(
+        as_text(table.columns[roles["time"]]), r"[ T]00:00[0:.]*$", ""
+    )
+    clocks = trimmed(as_text(table.columns[clock])).fill_null("")
+    times = pc.binary_join_element_wise(dates, clocks, " ")
+    return replace(table, columns=table.columns | {roles["time"]: times})
+
+
 def read_times(
     table: RawTable, roles: Roles, known: TimeFormat | None, forced: DateOrder | None
 ) -> Times | None:
     if "time" not in roles:
         return None
-    clock = clock_column(table, roles["time"], [*roles.values()])
     column = table.columns[roles["time"]]
-    if clock:
-        table.notices.append(f"The time of day is read from {quoted(clock)}.")
-        dates = pc.replace_substring_regex(as_text(column), r"[ T]00:00[0:.]*$", "")
-        clocks = trimmed(as_text(table.columns[clock])).fill_null("")
-        column = pc.binary_join_element_wise(dates, clocks, " ")
     _check_dates(table, roles["time"], column)
     try:
         return parse_times(column, known, forced)

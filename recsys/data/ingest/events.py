@@ -1,14 +1,14 @@
 """From the rows of a log to sorted, weighted events."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from recsys.data.arrays import pair_keys
-from recsys.data.dataset import Events
+from recsys.data.events import Events
 from recsys.data.histories import NO_TIME
 from recsys.data.ingest import rejections as why
 from recsys.data.ingest.formats.table import RawTable
@@ -18,22 +18,29 @@ from recsys.data.ingest.parse.times import Micros, iso_time
 from recsys.data.ingest.rejections import RowFilter
 from recsys.data.ingest.signals import Signals, weigh_events
 from recsys.data.ingest.sql import query
-from recsys.data.ingest.stray_times import in_future, ordinary_range, outrank
+from recsys.data.ingest.stray_times import in_future, outrank
 from recsys.messages import listing
 from recsys.schema import Schema
 
 Weights = NDArray[np.float32]
+Rows = NDArray[np.uint32]
 
 
 @dataclass(frozen=True)
 class ParsedLog:
-    """All rows of a log, understood but not yet filtered."""
+    """Rows of a log, understood but not yet filtered."""
 
     users: DictColumn
     items: DictColumn
     times: Micros | None
     signals: Signals
     baskets: DictColumn | None
+
+    def take(self, rows: NDArray[np.bool_]) -> "ParsedLog":
+        times = None if self.times is None else self.times[rows]
+        baskets = self.baskets.take(rows) if self.baskets else None
+        users, items = self.users.take(rows), self.items.take(rows)
+        return ParsedLog(users, items, times, self.signals.take(rows), baskets)
 
 
 def read_baskets(table: RawTable, roles: Roles) -> DictColumn | None:
@@ -56,7 +63,6 @@ def filter_events(log: ParsedLog, schema: Schema, row_filter: RowFilter) -> Weig
         )
     for reason, rows in weighed.faults.items():
         row_filter.drop(rows, reason)
-    row_filter.check(schema.max_broken)
     return weighed.weights
 
 
@@ -67,75 +73,48 @@ def drop_future(log: ParsedLog, schema: Schema, row_filter: RowFilter) -> None:
     if (future := in_future(log.times, schema.time_format) & row_filter.kept).any():
         row_filter.table.notices.append(
             f"{row_filter.table.name}: {future.sum():,} events lie in the future, at "
-            f"{_some(log.times[future])}. Those whose user has other events here are left out. "
-            "Correct their times."
+            f"{some_times(log.times[future])}. Those whose user has other events here are "
+            "left out. Correct their times."
         )
         row_filter.drop(outrank(future, log.users.codes, row_filter.kept), why.FUTURE)
 
 
-def without_strays(log: ParsedLog, weights: Weights, row_filter: RowFilter) -> ParsedLog:
-    """Leave out the rows far from the others. A late return still counts, at the log's end."""
-    times = log.times
-    # Neutral events can fill a gap, but the models do not see them.
-    for judged in [True, weights != 0] if (weights == 0).any() else [True]:
-        if times is None or not (rows := row_filter.kept & judged).any():
-            break
-        first, last = ordinary_range(times[rows])
-        if (stray := rows & ((times < first) | (times > last))).any():
-            returns = stray & (times > last) & (weights < 0)
-            moved = f" The {returns.sum():,} negative ones count, at its end." * bool(returns.any())
-            row_filter.table.notices.append(
-                f"{stray.sum():,} rows are dated {_some(times[stray])}, far from the rest of the "
-                f"log ({iso_time(first)} to {iso_time(last)}), and are left out.{moved}"
-            )
-            row_filter.drop(stray & ~returns, why.STRAY)
-            times = np.where(returns, last, times)
-    return replace(log, times=times)
-
-
-def _some(times: Micros) -> str:
+def some_times(times: Micros) -> str:
     distinct = np.unique(times)
     more = f" and {len(distinct) - 5:,} later times" if len(distinct) > 5 else ""
     return ", ".join(map(iso_time, distinct[:5].tolist())) + more
 
 
-def sort_events(
-    log: ParsedLog, weight: Weights, row_filter: RowFilter
-) -> tuple[Events, NDArray[np.uint32]]:
-    """The kept events in their order, less duplicates, and the row that each came from."""
-    rows = np.flatnonzero(row_filter.kept).astype(np.uint32)
+def sort_events(log: ParsedLog, weight: Weights) -> tuple[Events, Rows, Rows]:
+    """Filtered rows as events in their order, the row of each, and the rows that are duplicates."""
     with ThreadPoolExecutor(2) as pool:
-        users, items = pool.map(lambda ids: ids.take(rows).sorted(), (log.users, log.items))
+        users, items = pool.map(DictColumn.sorted, (log.users, log.items))
     keys: dict[str, np.ndarray] = {"who": users.codes}
     if log.times is not None:
-        keys |= {"moment": log.times[rows], "what": items.codes}
+        keys |= {"moment": log.times, "what": items.codes}
         if len(log.signals.names.values) > 1:
-            keys["kind"] = log.signals.names.codes[rows].astype(np.int16)
+            keys["kind"] = log.signals.names.codes.astype(np.int16)
         if log.signals.values is not None:
-            keys["amount"] = np.nan_to_num(log.signals.values[rows], nan=-np.inf)
+            keys["amount"] = np.nan_to_num(log.signals.values, nan=-np.inf)
         if log.signals.statuses is not None:
-            keys["weight"] = weight[rows]
+            keys["weight"] = weight
     sql = f"SELECT position FROM rows ORDER BY {', '.join(keys)}, position"
-    order = query(sql, **keys, position=np.arange(len(rows), dtype=np.uint32))[0].to_numpy()
+    order = query(sql, **keys, position=np.arange(len(weight), dtype=np.uint32))[0].to_numpy()
+    again = np.zeros(len(order), bool)
     if log.times is not None:
-        again = _repeats(order, [keys["moment"], users.codes, items.codes], weight[rows])
-        doubled = np.zeros(len(row_filter.kept), bool)
-        doubled[rows[order[again]]] = True
-        row_filter.drop(doubled, why.DUPLICATE)
-        order = order[~again]
-    rows = rows[order]
+        again = _repeats(order, [log.times, users.codes, items.codes], weight)
+    rows = order[~again]
     events = Events(
         user_ids=users.values,
         item_ids=items.values,
-        user=users.codes[order],
-        item=items.codes[order],
+        user=users.codes[rows],
+        item=items.codes[rows],
         time=None if log.times is None else log.times[rows],
         weight=weight[rows],
-        rejected=row_filter.counts(),
-        notices=tuple(dict.fromkeys(row_filter.table.notices)),
-        basket=_basket_codes(log.baskets.take(rows), users.codes[order]) if log.baskets else None,
+        rejected={},
+        basket=_basket_codes(log.baskets.take(rows), users.codes[rows]) if log.baskets else None,
     )
-    return events, rows
+    return events, rows, order[again]
 
 
 def _basket_codes(baskets: DictColumn, users: NDArray[np.int32]) -> NDArray[np.int32]:

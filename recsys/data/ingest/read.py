@@ -1,7 +1,9 @@
 """Reading the user's tables: for training, and later ones in the way that training read its own."""
 
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -9,8 +11,8 @@ from recsys.config import Config
 from recsys.config.reading import DataConfig
 from recsys.data.dataset import Dataset, Events
 from recsys.data.ingest.builder import build_dataset
-from recsys.data.ingest.columns import clean_id_column, encode_ids, read_times
-from recsys.data.ingest.continuation import share_order_cells
+from recsys.data.ingest.columns import clean_id_column, encode_ids, read_times, with_clock
+from recsys.data.ingest.continuation import find_shared_cells
 from recsys.data.ingest.entity_tables import check_filled, id_column, make_entity_table
 from recsys.data.ingest.events import (
     ParsedLog,
@@ -23,11 +25,25 @@ from recsys.data.ingest.formats.files import TableInput, load
 from recsys.data.ingest.formats.header import Hints
 from recsys.data.ingest.formats.table import RawTable
 from recsys.data.ingest.infer import names
+from recsys.data.ingest.infer.column_choice import clock_column
 from recsys.data.ingest.infer.feature_types import convert, convert_unused, infer_use
-from recsys.data.ingest.infer.roles import adopt_header, later_roles, merge_namesakes, pair_columns
+from recsys.data.ingest.infer.roles import (
+    adopt_header,
+    find_namesakes,
+    later_roles,
+    merge_namesakes,
+    pair_columns,
+)
 from recsys.data.ingest.parse.ids import clean_ids
 from recsys.data.ingest.parse.text import DictColumn, encode
-from recsys.data.ingest.rejections import IGNORED, NO_ITEM, NO_USER, RowFilter, write_rejected
+from recsys.data.ingest.rejections import (
+    DUPLICATE,
+    IGNORED,
+    NO_ITEM,
+    NO_USER,
+    RowFilter,
+    write_rejected,
+)
 from recsys.data.ingest.signals import read_signals
 from recsys.messages import listing
 from recsys.schema import Schema
@@ -67,10 +83,13 @@ def read_events(data: TableInput, schema: Schema) -> Events:
     if not table.rows_read:
         return Events.empty(schema.timed)
     RowFilter(table).check(schema.max_broken)
-    shared = tuple(schema.columns[r] for r in ("user", "time", "status") if r in schema.columns)
-    table = share_order_cells(merge_namesakes(table), shared)
+    given = tuple(schema.columns[r] for r in ("user", "time", "status") if r in schema.columns)
+    table = merge_namesakes(table, find_namesakes(table))
+    if shared := find_shared_cells(table, given):
+        table = shared.fill(table)
     roles, flags = later_roles(table, schema)
-    times = read_times(table, roles, schema.time_format, None)
+    clock = clock_column(table, roles.get("time"), [*roles.values()])
+    times = read_times(with_clock(table, roles, clock), roles, schema.time_format, None)
     signals = read_signals(table, roles, flags, schema.decimal)
     users, items = (_ids(table, roles[role], schema, role) for role in ("user", "item"))
     log = ParsedLog(
@@ -78,8 +97,14 @@ def read_events(data: TableInput, schema: Schema) -> Events:
     )
     row_filter = RowFilter(table)
     weight = filter_events(log, schema, row_filter)
+    row_filter.check(schema.max_broken)
     drop_future(log, schema, row_filter)
-    return sort_events(log, weight, row_filter)[0]
+    kept = row_filter.kept
+    events, _, doubled = sort_events(log.take(kept), weight[kept])
+    row_filter.drop(np.isin(np.arange(len(kept)), np.flatnonzero(kept)[doubled]), DUPLICATE)
+    return replace(
+        events, rejected=row_filter.counts(), notices=tuple(dict.fromkeys(table.notices))
+    )
 
 
 def read_items(data: TableInput, schema: Schema, notices: list[str] | None = None) -> pa.Table:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -53,10 +54,7 @@ class RowFilter:
         self.kept &= ~rows
 
     def counts(self) -> dict[str, int]:
-        counts: Counter[str] = Counter()
-        for rows in self.left_out:
-            counts[rows.reason] += len(rows.lines)
-        return dict(sorted(counts.items()))
+        return count_reasons(self.left_out)
 
     def notices(self, *unremarkable: str) -> list[str]:
         counts = {why: count for why, count in self.counts().items() if why not in unremarkable}
@@ -64,35 +62,53 @@ class RowFilter:
         return [f"{self.table.name}: rows left out: {reasons}."] if counts else []
 
     def check(self, limit: float) -> None:
-        """Stop if too many rows are broken. A footer or two never stops a small file."""
-        broken = {reason: n for reason, n in self.counts().items() if reason in _REMEDIES}
-        count, total = sum(broken.values()), self.table.rows_read
-        if count <= limit * total or (limit and count <= _ALWAYS_TOLERATED < total - count):
-            return
-        reason = max(broken, key=lambda name: broken[name])
-        first = next(rows for rows in self.left_out if rows.reason == reason)
-        raise InputError(
-            f"{self.table.name}: {count:,} of {total:,} rows are broken, more than the "
-            f"{limit * 100:g}% that data.max_broken allows. The main cause is: {reason}, first in "
-            f"{first.file}, line {first.lines[0]}. {_REMEDIES[reason]}."
-        )
+        check_broken(self.table.name, self.left_out, self.table.rows_read, limit)
+
+
+def count_reasons(left_out: list[LeftOut]) -> dict[str, int]:
+    counts: Counter[str] = Counter()
+    for rows in left_out:
+        counts[rows.reason] += len(rows.lines)
+    return dict(sorted(counts.items()))
+
+
+def check_broken(name: str, left_out: list[LeftOut], total: int, limit: float) -> None:
+    """Stop if too many of `total` rows are broken. A footer or two never stops a small file."""
+    broken = {reason: n for reason, n in count_reasons(left_out).items() if reason in _REMEDIES}
+    count = sum(broken.values())
+    if count <= limit * total or (limit and count <= _ALWAYS_TOLERATED < total - count):
+        return
+    reason = max(broken, key=lambda name: broken[name])
+    first = next(rows for rows in left_out if rows.reason == reason)
+    raise InputError(
+        f"{name}: {count:,} of {total:,} rows are broken, more than the "
+        f"{limit * 100:g}% that data.max_broken allows. The main cause is: {reason}, first in "
+        f"{first.file}, line {first.lines[0]}. {_REMEDIES[reason]}."
+    )
 
 
 def write_rejected(path: Path, left_out: list[LeftOut]) -> None:
+    by_file: dict[str, list[LeftOut]] = {}
+    for rows in left_out:
+        by_file.setdefault(rows.file, []).append(rows)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("wb") as stream:
             stream.write(b"file,line,reason\n")
-            for file in dict.fromkeys(rows.file for rows in left_out):
-                name = defuse_formulas(pa.array([file]))[0][0]
-                table = pa.concat_tables(
-                    pa.table([rows.lines, pa.repeat(rows.reason, len(rows.lines))], ["line", "why"])
-                    for rows in left_out
-                    if rows.file == file
-                ).sort_by("line")
-                table = table.add_column(0, "file", pa.repeat(name, len(table)))
-                csv.write_csv(table, stream, csv.WriteOptions(include_header=False))
+            for file, own in by_file.items():
+                _write_lines(stream, file, own)
     except OSError as error:
         raise InputError(
             f"{path}: {error.strerror}. Choose a folder that can be written."
         ) from None
+
+
+def _write_lines(stream: BinaryIO, file: str, left_out: list[LeftOut]) -> None:
+    """In the order of the lines. The texts are spelled out for only some of them at a time."""
+    name, reasons = defuse_formulas(pa.array([file]))[0][0], pa.array(r.reason for r in left_out)
+    lines = np.concatenate([rows.lines for rows in left_out])
+    why = np.repeat(np.arange(len(left_out), dtype=np.int32), [len(r.lines) for r in left_out])
+    for rows in np.array_split(np.argsort(lines, kind="stable"), 1 + len(lines) // 100_000):
+        columns = [pa.repeat(name, len(rows)), lines[rows], reasons.take(why[rows])]
+        table = pa.table(columns, ["file", "line", "reason"])
+        csv.write_csv(table, stream, csv.WriteOptions(include_header=False))

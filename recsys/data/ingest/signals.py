@@ -42,6 +42,11 @@ class Signals:
     """NaN where there is none, and infinite where it cannot be read."""
     statuses: DictColumn | None = None
 
+    def take(self, rows: NDArray[np.bool_]) -> "Signals":
+        values = None if self.values is None else self.values[rows]
+        statuses = self.statuses.take(rows) if self.statuses else None
+        return Signals(self.names.take(rows), values, statuses)
+
 
 @dataclass(frozen=True)
 class Weighed:
@@ -113,9 +118,16 @@ def _keys(cells: DictColumn) -> DictColumn:
 
 
 def read_signals(
-    table: RawTable, roles: Roles, flagged: tuple[str, ...], decimal: DecimalMark | None
+    table: RawTable,
+    roles: Roles,
+    flagged: tuple[str, ...],
+    decimal: DecimalMark | None,
+    sample: RawTable | None = None,
 ) -> Signals:
-    """`flagged` are the flags that name the events in place of an event column."""
+    """`flagged` are the flags that name the events in place of an event column.
+
+    Where the table is one batch of a log, a `sample` of all columns settles the decimal mark.
+    """
     events = DictColumn(pa.array([], pa.string()), np.full(len(table), -1, np.int32))
     if flagged:
         events = flags.flagged_events(table, flagged).sorted()
@@ -132,7 +144,7 @@ def read_signals(
         # Only the sign of a quantity counts, so there is no need to ask what 1,234 means.
         signed = event_values.kind_by_name(roles["value"]) == "quantity"
         cells = encode(table.columns[roles["value"]])
-        reader = NumberReader(table, "." if signed else decimal)
+        reader = NumberReader(sample or table, "." if signed else decimal)
         numbers = reader.read(roles["value"], as_digits(cells.values))
         values = cells.spread(np.where(numbers.unreadable, np.inf, numbers.values), np.nan)
     return Signals(events, values, statuses)

@@ -13,6 +13,21 @@ FEWEST_ROWS = 10
 SLOWER = 50
 """How many times as far apart strays are as the rows before them."""
 _DECADE = 3650 * DAY
+JUDGED_ROWS = 4_000_000
+_WIDEST_GAPS = 1000
+
+
+def thinned(times: Micros, rows: int) -> Micros:
+    """A batch's share of the times by which a log of so many rows is judged.
+
+    Those at its ends and beside its widest gaps are all kept, so the range still ends exactly.
+    """
+    if rows <= JUDGED_ROWS or len(times) <= _WIDEST_GAPS:
+        return times
+    rising = np.sort(times)
+    gaps = np.argpartition(np.diff(rising), -_WIDEST_GAPS)[-_WIDEST_GAPS:]
+    regular = np.arange(0, len(rising), -(-rows // JUDGED_ROWS))
+    return rising[np.unique(np.concatenate([regular, gaps, gaps + 1, [len(rising) - 1]]))]
 
 
 def ordinary_range(times: Micros) -> tuple[int, int]:

@@ -1,31 +1,26 @@
-"""Figures and hashes of a dataset."""
+"""Figures, notices and the hash of a dataset."""
 
 import hashlib
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recsys.data.dataset import Attributes, Events
+from recsys.data.dataset import Attributes
+from recsys.data.events import Events
 from recsys.data.ingest.entity_tables import EntityTable
 from recsys.data.ingest.infer.column_choice import GUEST_IDS
-from recsys.data.ingest.parse.text import flags
 from recsys.data.ingest.parse.times import iso_time
+from recsys.data.totals import EventTotals, hash_column
 from recsys.messages import listing, quoted
 from recsys.schema import Schema
 
 
 def digest(events: Events) -> str:
-    """A hash of the cleaned events, whatever form their file had."""
-    state = hashlib.sha256(b"events 1")
-    for ids in (events.user_ids, events.item_ids):
-        _hash_column(state, ids)
-    for numbers in (events.user, events.item, events.time, events.weight):
-        if numbers is not None:
-            state.update(np.ascontiguousarray(numbers).data)
-    return state.hexdigest()
+    return EventTotals.of([events]).digest
 
 
 def fingerprint(events_digest: str, *attributes: Attributes) -> str:
@@ -35,45 +30,39 @@ def fingerprint(events_digest: str, *attributes: Attributes) -> str:
         for table in (each.table, each.features):
             for name in sorted(table.column_names):
                 state.update(f"{name!r} {table[name].type}".encode())
-                _hash_column(state, table[name].combine_chunks())
+                hash_column(state, table[name].combine_chunks())
     return state.hexdigest()
 
 
-def _hash_column(state: Any, column: pa.Array) -> None:
-    """Hashes values and not buffers, whose padding and slicing may differ."""
-    state.update(len(column).to_bytes(8, "little") + flags(column.is_valid()).tobytes())
-    column = column.drop_null()
-    if pa.types.is_list(column.type):
-        state.update(pc.list_value_length(column).to_numpy().tobytes())
-        _hash_column(state, column.flatten())
-    elif column.type == pa.string():
-        state.update(pc.binary_length(column).to_numpy().tobytes())
-        whole = pa.ListArray.from_arrays([0, len(column)], column)
-        state.update(pc.binary_join(whole, "")[0].as_buffer())
-    else:
-        state.update(column.to_numpy(zero_copy_only=False).tobytes())
+@dataclass(frozen=True)
+class ReadReport:
+    """What happened to a log's rows on their way to being events."""
+
+    rows_read: int
+    rejected: dict[str, int]
+    notices: tuple[str, ...]
 
 
 def summarize(
-    rows_read: int,
-    events: Events,
+    report: ReadReport,
+    events: EventTotals,
     schema: Schema,
     unused: dict[str, str],
     tables: dict[str, EntityTable],
 ) -> dict[str, Any]:
     """What `inspect --json` prints."""
-    times, weighting = events.time, schema.weighting
+    span, weighting = events.span, schema.weighting
     return {
-        "rows_read": rows_read,
+        "rows_read": report.rows_read,
         "events": len(events),
         "users": len(events.user_ids),
         "items": len(events.item_ids),
-        "rejected": events.rejected,
-        "first_time": None if times is None else iso_time(times.min()),
-        "last_time": None if times is None else iso_time(times.max()),
-        "successes": int((events.weight > 0).sum()),
-        "dislikes": int((events.weight < 0).sum()),
-        "digest": digest(events),
+        "rejected": report.rejected,
+        "first_time": iso_time(span[0]) if span else None,
+        "last_time": iso_time(span[1]) if span else None,
+        "successes": events.successes,
+        "dislikes": events.dislikes,
+        "digest": events.digest,
         "columns": schema.columns,
         "title": schema.title,
         "event_weights": weighting.events,
@@ -90,12 +79,12 @@ def summarize(
             }
             for role, table in tables.items()
         },
-        "notices": list(events.notices),
+        "notices": list(report.notices),
     }
 
 
-def event_notices(events: Events) -> Iterator[str]:
-    counts = np.bincount(events.user)
+def event_notices(events: EventTotals) -> Iterator[str]:
+    counts = events.lengths
     busiest = int(counts.argmax())
     is_huge = counts[busiest] > max(10_000, 0.1 * len(events)) and len(counts) >= 20
     leads = len(counts) > 1 and counts[busiest] >= 1.5 * np.partition(counts, -2)[-2]
@@ -107,7 +96,7 @@ def event_notices(events: Events) -> Iterator[str]:
         )
     if counts[busiest] == 1:
         yield "No user has more than one event, so lists can hardly be personal. Check data.user."
-    elif events.time is not None and not np.diff(events.time)[np.diff(events.user) == 0].any():
+    elif events.span and not events.times_vary:
         yield (
             "All events of each user have the same time, so none can be held out to judge the "
             'model. Set data.time to a finer column, or to "" to go by the order of rows.'

@@ -1,6 +1,6 @@
 """Parquet files and data frames, whose columns have types."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -19,13 +19,14 @@ from recsys.data.requests import LIST_SEPARATOR
 from recsys.errors import InputError
 from recsys.messages import quoted
 
+PART_CELLS = 2**19
 _LISTS_AT_ONCE = 8192
 
 
-def read_frame(frame: Any, name: str, hints: Hints) -> RawTable:
+def read_frame(frame: Any, name: str, hints: Hints) -> Iterator[RawTable]:
     """A pandas, Polars or Arrow table, or anything else that offers an Arrow stream."""
     if hasattr(frame, "iloc") and hasattr(frame, "columns"):
-        return read_arrow(_from_pandas(frame), name, hints)
+        return read_arrow([_from_pandas(frame)], name, hints)
     if hasattr(frame, "collect") and hasattr(frame, "collect_schema"):
         frame = frame.collect()
     try:
@@ -35,13 +36,27 @@ def read_frame(frame: Any, name: str, hints: Hints) -> RawTable:
             f"{name} is a {type(frame).__name__}, which is not a table. "
             "Give a path, or a pandas, Polars or Arrow table."
         ) from None
-    return read_arrow(table, name, hints)
+    return read_arrow([table], name, hints)
 
 
-def read_arrow(table: pa.Table, file: str, hints: Hints) -> RawTable:
+def part_rows(columns: int) -> int:
+    return max(1, PART_CELLS // max(columns, 4))
+
+
+def read_arrow(tables: Iterable[pa.Table], file: str, hints: Hints) -> Iterator[RawTable]:
+    """The tables follow one another in the file. Large ones are read in parts."""
+    done = 0
+    for table in tables:
+        rows = part_rows(table.num_columns)
+        for start in range(0, max(len(table), 1), rows):
+            yield _read_part(table.slice(start, rows), done + start + 1, file, hints)
+        done += len(table)
+
+
+def _read_part(table: pa.Table, first: int, file: str, hints: Hints) -> RawTable:
     nested = zip(table.column_names, table.columns, strict=True)
     pairs = [pair for name, column in nested for pair in _flat(name, column, file, 1)]
-    lines = np.arange(1, len(table) + 1, dtype=np.uint32)
+    lines = np.arange(first, first + len(table), dtype=np.uint32)
     for place, (name, column) in enumerate(pairs):
         kind = getattr(column.type, "value_type", None)
         if not (isinstance(kind, pa.StructType) and "list" in str(column.type)[:12]):
@@ -58,7 +73,7 @@ def read_arrow(table: pa.Table, file: str, hints: Hints) -> RawTable:
     limits.check_columns(len(pairs), file)
     headed = [name for name, _ in pairs] != [str(position) for position in range(len(pairs))]
     names = distinct_names([name if headed else "" for name, _ in pairs])
-    raw = file_table(file, [Batch(pa.table([column for _, column in pairs], names), lines)])
+    raw = file_table(file, Batch(pa.table([column for _, column in pairs], names), lines))
     raw.headed = headed
     return raw
 

@@ -19,7 +19,8 @@ WRONG_WIDTH = "wrong number of columns"
 _DECLARED = re.compile(r'(?i)\s*"?sep=([\0-\t\v-\x7f])"?[,;\t]*\n')
 
 
-def read_delimited(text: TextFile, hints: Hints) -> RawTable:
+def read_delimited(text: TextFile, hints: Hints) -> Iterator[RawTable]:
+    """A part for each block of the text."""
     blocks = ((line, block) for line, block in text.blocks() if not block.isspace())
     line, block = next(blocks, (1, ""))
     if block.startswith("```"):
@@ -30,14 +31,17 @@ def read_delimited(text: TextFile, hints: Hints) -> RawTable:
     dialect = Dialect(declared[1]) if declared else choose_dialect(lines, text.name, hints)
     rows = dialect.first_rows(lines, SAMPLE_ROWS)
     if not rows:
-        return RawTable(text.name)
+        yield RawTable(text.name)
+        return
     layout = find_layout(list(rows.values()), text.name, hints)
     skip = [0, *rows][layout.skip]
     first = line + skip, block.split("\n", skip)[-1]
-    batches = [_split(*each, text, dialect, layout.names) for each in chain([first], blocks)]
-    table = file_table(text.name, batches, WRONG_WIDTH, layout)
-    table.separator = dialect.separator
-    return _without_repeats(table, layout.header)
+    for each in chain([first], blocks):
+        table = file_table(
+            text.name, _split(*each, text, dialect, layout.names), WRONG_WIDTH, layout
+        )
+        table.separator = dialect.separator
+        yield _without_repeats(table, layout.header)
 
 
 def _split(first: int, block: str, text: TextFile, dialect: Dialect, names: list[str]) -> Batch:

@@ -8,8 +8,9 @@ import os
 import re
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
+from dataclasses import dataclass
 from functools import partial
 from typing import IO, Any, Protocol, TypeAlias, cast
 from urllib.parse import unquote
@@ -18,7 +19,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from recsys.data.ingest.formats import limits
-from recsys.data.ingest.formats.arrow import read_arrow, read_frame
+from recsys.data.ingest.formats.arrow import part_rows, read_arrow, read_frame
 from recsys.data.ingest.formats.csv import read_delimited
 from recsys.data.ingest.formats.folders import NOT_DATA, find_files, shown
 from recsys.data.ingest.formats.header import Hints
@@ -50,25 +51,42 @@ _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa
 _LAYERS = 3
 
 
-def load(data: TableInput, what: str, hints: Hints) -> RawTable:
-    """Read all of an input. `what` names a data frame in messages."""
-    if not isinstance(data, str | os.PathLike | ObjectPath):
-        return read_frame(data, f"<{what}>", hints)
-    pattern = parse_place(data)
-    if isinstance(pattern, DatabaseTable):
-        from recsys.storage.postgres import read_table
+@dataclass(frozen=True)
+class OpenInput:
+    name: str
+    parts: Iterator[RawTable]
+    """At least one. Each is some rows of one file, and is read only when it is asked for."""
+    notices: tuple[str, ...] = ()
 
-        return read_arrow(read_table(pattern), shown(pattern), hints)
-    found = find_files(pattern)
-    tables = [_read_file(path, hints) for path in found.files]
-    for path, table in zip(found.files, tables, strict=True):
-        _add_partitions(table, found.folders_of(path))
-    table = join_tables(shown(pattern), tables)
-    table.notices += found.notices
+
+def load(data: TableInput, what: str, hints: Hints) -> RawTable:
+    """Read all of an input into memory."""
+    source = open_input(data, what, hints)
+    table = join_tables(source.name, list(source.parts))
+    table.notices += source.notices
     return table
 
 
-def _add_partitions(table: RawTable, folders: tuple[str, ...]) -> None:
+def open_input(data: TableInput, what: str, hints: Hints) -> OpenInput:
+    """`what` names a data frame in messages."""
+    if not isinstance(data, str | os.PathLike | ObjectPath):
+        return OpenInput(f"<{what}>", read_frame(data, f"<{what}>", hints))
+    pattern = parse_place(data)
+    name = shown(pattern)
+    if isinstance(pattern, DatabaseTable):
+        from recsys.storage.postgres import read_table
+
+        return OpenInput(name, read_arrow([read_table(pattern)], name, hints))
+    found = find_files(pattern)
+    parts = (
+        _with_partitions(part, found.folders_of(path))
+        for path in found.files
+        for part in _read_file(path, hints)
+    )
+    return OpenInput(name, parts, found.notices)
+
+
+def _with_partitions(table: RawTable, folders: tuple[str, ...]) -> RawTable:
     """Spark and Hive move a column out of the files, into folders such as `event=purchase`."""
     for part in folders if table.headed and table.columns else ():
         name, equals, value = unquote(shown(part)).partition("=")
@@ -78,13 +96,14 @@ def _add_partitions(table: RawTable, folders: tuple[str, ...]) -> None:
         if name and equals and not coarser and not find(name, list(table.columns)):
             value = "" if value == "__HIVE_DEFAULT_PARTITION__" else value
             table.columns[name] = pa.chunked_array([pa.repeat(value, len(table))])
+    return table
 
 
-def _read_file(path: Location, hints: Hints) -> RawTable:
+def _read_file(path: Location, hints: Hints) -> Iterator[RawTable]:
     file = shown(path)
     try:
         with path.open("rb") as stream:
-            return _read_stream(stream, file, hints, _LAYERS)
+            yield from _read_stream(stream, file, hints, _LAYERS)
     except (PermissionError, FileNotFoundError) as error:
         raise InputError(f"{file}: {error.strerror}. Check the path and its rights.") from None
     except UnicodeError:
@@ -98,7 +117,7 @@ def _read_file(path: Location, hints: Hints) -> RawTable:
         ) from None
 
 
-def _read_stream(stream: IO[bytes], file: str, hints: Hints, layers: int) -> RawTable:
+def _read_stream(stream: IO[bytes], file: str, hints: Hints, layers: int) -> Iterator[RawTable]:
     if not layers:
         raise InputError(f"{file} is packed several times over. Unpack it first.")
     buffered = cast(io.BufferedReader, stream)
@@ -109,16 +128,11 @@ def _read_stream(stream: IO[bytes], file: str, hints: Hints, layers: int) -> Raw
     if start.startswith(b"\xff\xff\xff\xff"):
         return _read_ipc(pa.ipc.open_stream(stream), file, hints)
     if not start.startswith((b"PAR1\x15", b"ARROW1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        with closing(TextFile(buffered, file, hints.config.encoding)) as text:
-            raw = read_json(text, hints) if is_json(text.head) else read_delimited(text, hints)
-        raw.notices += text.notices
-        return raw
+        return _read_text(buffered, file, hints)
     if layers < _LAYERS or not stream.seekable():
         stream = limits.spooled(iter(partial(stream.read, 2**22), b""), file)
     if start.startswith(b"PAR1"):
-        parquet = pq.ParquetFile(stream)
-        limits.check_columns(parquet.metadata.num_columns, file)
-        return read_arrow(parquet.read(use_threads=False), file, hints)
+        return _read_parquet(stream, file, hints)
     if start.startswith(b"ARROW1"):
         return _read_ipc(pa.ipc.open_file(stream), file, hints)
     if start.startswith(b"PK"):
@@ -126,20 +140,51 @@ def _read_stream(stream: IO[bytes], file: str, hints: Hints, layers: int) -> Raw
     raise InputError(f"{file} is an old or encrypted Office file. Save it as xlsx or CSV.")
 
 
-def _read_ipc(reader: Any, file: str, hints: Hints) -> RawTable:
+def _read_text(stream: io.BufferedReader, file: str, hints: Hints) -> Iterator[RawTable]:
+    with closing(TextFile(stream, file, hints.config.encoding)) as text:
+        for part in (read_json if is_json(text.head) else read_delimited)(text, hints):
+            part.notices += dict.fromkeys(text.notices)
+            yield part
+
+
+def _read_parquet(stream: IO[bytes], file: str, hints: Hints) -> Iterator[RawTable]:
+    # With a buffer of its own, a column is read page by page and not by whole row groups.
+    parquet = pq.ParquetFile(stream, buffer_size=2**16, pre_buffer=False)
+    limits.check_columns(columns := parquet.metadata.num_columns, file)
+    batches = parquet.iter_batches(part_rows(columns), use_threads=False)
+    return read_arrow(_tables(parquet.schema_arrow, batches), file, hints)
+
+
+def _read_ipc(reader: Any, file: str, hints: Hints) -> Iterator[RawTable]:
     limits.check_columns(len(reader.schema), file)
-    table = reader.read_all()
-    table.validate(full=True)
-    return read_arrow(table, file, hints)
+    is_file = isinstance(reader, pa.ipc.RecordBatchFileReader)
+    batches = map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader
+    return read_arrow(_tables(reader.schema, map(_validated, batches)), file, hints)
 
 
-def _read_zip(stream: IO[bytes], file: str, hints: Hints, layers: int) -> RawTable:
+def _validated(batch: pa.RecordBatch) -> pa.RecordBatch:
+    batch.validate(full=True)
+    return batch
+
+
+def _tables(schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
+    """Small batches are joined. The last table may be empty, and still tells the columns."""
+    held, rows = [], 0
+    for batch in batches:
+        held.append(batch)
+        if (rows := rows + len(batch)) >= part_rows(len(schema)) // 2:
+            yield pa.Table.from_batches(held)
+            held, rows = [], 0
+    yield pa.Table.from_batches(held, None if held else schema)
+
+
+def _read_zip(stream: IO[bytes], file: str, hints: Hints, layers: int) -> Iterator[RawTable]:
     try:
         archive = zipfile.ZipFile(stream)
         if "xl/workbook.xml" in archive.namelist():
             check_size(archive, file)
             stream.seek(0)
-            return read_workbook(stream, file, hints)
+            return iter([read_workbook(stream, file, hints)])
         members = [
             name
             for name in archive.namelist()

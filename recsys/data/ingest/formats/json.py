@@ -32,14 +32,17 @@ def is_json(head: str) -> bool:
     return bool(re.match(r"""\s*(\{\s*["}']|\[\s*[\[{\]"\d])""", start)) or _is_lines(head)
 
 
-def read_json(text: TextFile, hints: Hints) -> RawTable:
+def read_json(text: TextFile, hints: Hints) -> Iterator[RawTable]:
+    """The table in parts, of which the first is empty."""
+    yield RawTable(text.name)
     try:
         if _is_lines(text.head):
-            batches = [_read_lines(block, line, text.name, hints) for line, block in text.blocks()]
+            batches = (_read_lines(block, line, text.name, hints) for line, block in text.blocks())
         else:
             records = _read_document(_COMMENT.sub("", text.whole()), text.name, hints)
             chunks = iter(lambda: list(islice(records, 50_000)), [])
-            batches = [_batch(chunk, text.name, hints) for chunk in chunks]
+            batches = (_batch(chunk, text.name, hints) for chunk in chunks)
+        yield from (file_table(text.name, batch, NOT_A_RECORD) for batch in batches)
     except json.JSONDecodeError as error:
         raise InputError(
             f"{text.name}, line {error.lineno} is not valid JSON: {error.msg.lower()}. "
@@ -47,7 +50,6 @@ def read_json(text: TextFile, hints: Hints) -> RawTable:
         ) from None
     except RecursionError:
         raise limits.too_deep(text.name) from None
-    return file_table(text.name, batches, NOT_A_RECORD) if batches else RawTable(text.name)
 
 
 def _is_lines(head: str) -> bool:

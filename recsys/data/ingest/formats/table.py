@@ -20,7 +20,7 @@ Columns = dict[str, pa.ChunkedArray]
 
 @dataclass(frozen=True)
 class Origin:
-    """One file of a table. Where a format has no lines, rows are counted from 1."""
+    """Some rows of a table, from one file. Where a format has no lines, rows are counted from 1."""
 
     file: str
     lines: Lines
@@ -85,17 +85,14 @@ class RawTable:
             yield replace(origin, lines=origin.lines[part])
 
 
-def file_table(
-    file: str, batches: list[Batch], reason: str = "", layout: Layout | None = None
-) -> RawTable:
-    """The table of one file, less its empty rows. `reason` says what its broken lines are."""
-    parts = [dict(zip(b.rows.column_names, b.rows.columns, strict=True)) for b in batches]
-    stacked = _stack(parts, [len(batch.lines) for batch in batches], file)
-    columns = dict(zip(distinct_names(list(stacked)), stacked.values(), strict=True))
-    lines = np.concatenate([batch.lines for batch in batches])
+def file_table(file: str, batch: Batch, reason: str = "", layout: Layout | None = None) -> RawTable:
+    """A part of one file, less its empty rows. `reason` says what its broken lines are."""
+    check_columns(batch.rows.num_columns, file)
+    names, lines = distinct_names(batch.rows.column_names), batch.lines
+    columns = dict(zip(names, batch.rows.columns, strict=True))
     table = RawTable(file, columns, [Origin(file, lines, tuple(columns))])
-    if broken := [line for batch in batches for line in batch.broken]:
-        table.left_out = [LeftOut(file, np.array(broken, np.uint32), reason)]
+    if batch.broken:
+        table.left_out = [LeftOut(file, np.array(batch.broken, np.uint32), reason)]
     if layout:
         table.headed, table.notices = layout.header is not None, list(layout.notices)
     empty = np.ones(len(lines), bool)
@@ -115,41 +112,63 @@ def file_table(
 
 
 def join_tables(name: str, tables: list[RawTable]) -> RawTable:
-    """One table from many files, whose columns are matched by name."""
+    """One table from the parts of one file or of many, whose columns are matched by name."""
     tables = [table for table in tables if table.rows_read] or tables[:1]
-    if len(tables) == 1:
-        columns = tuple(tables[0].columns)  # Partitions may have added some.
-        return replace(tables[0], origins=[replace(o, columns=columns) for o in tables[0].origins])
-    _lend_header(tables)
-    joined = RawTable(name, headed=tables[0].headed, separator=tables[0].separator)
-    names: list[str] = []
-    for table in tables:
-        table.columns = _renamed(table.columns, names)
-        names += [column for column in table.columns if column not in names]
-        joined.origins += [Origin(o.file, o.lines, tuple(table.columns)) for o in table.origins]
-        joined.left_out += table.left_out
-        joined.notices += table.notices
-    joined.columns = _stack([t.columns for t in tables], [len(t) for t in tables], name)
+    joined, lengths = match_columns(name, tables), [len(table) for table in tables]
+    joined.origins = [origin for table in tables for origin in table.origins]
+    for column, kind in common_types([table.columns for table in tables], joined.name).items():
+        pieces = [table.columns.get(column) for table in tables]
+        joined.columns[column] = stack_column(pieces, lengths, kind)
     return joined
 
 
-def _stack(parts: list[Columns], lengths: list[int], file: str) -> Columns:
-    """Parts end to end. A column is text if its types differ, and null where a part lacks it."""
-    names = dict.fromkeys(name for part in parts for name in part)
-    check_columns(len(names), file)
-    columns = {}
-    for name in names:
-        types = {part[name].type for part in parts if name in part}
-        common, chunks = types.pop() if len(types) == 1 else pa.string(), []
-        for part, length in zip(parts, lengths, strict=True):
-            column = part[name] if name in part else pa.chunked_array([pa.nulls(length, common)])
-            chunks += (column if column.type == common else as_text(column)).chunks
-        columns[name] = pa.chunked_array(chunks, common)
-    return columns
+def match_columns(name: str, tables: list[RawTable]) -> RawTable:
+    """Rename the parts' columns alike. Gives all that is known of the whole but for its rows."""
+    _lend_header(tables)
+    first, names, by_file = tables[0], list[str](), dict[str, dict[str, None]]()
+    for table in tables:
+        table.columns = _renamed(table.columns, names)
+        names += [column for column in table.columns if column not in names]
+        for origin in table.origins:
+            by_file.setdefault(origin.file, {}).update(dict.fromkeys(table.columns))
+    for table in tables:
+        table.origins = [replace(o, columns=tuple(by_file[o.file])) for o in table.origins]
+    return RawTable(
+        first.name if all(table.name == first.name for table in tables) else name,
+        left_out=[rows for table in tables for rows in table.left_out],
+        notices=list(dict.fromkeys(notice for table in tables for notice in table.notices)),
+        headed=first.headed,
+        separator=first.separator,
+    )
+
+
+def common_types(parts: list[Columns], file: str) -> dict[str, pa.DataType]:
+    """A column is text if its parts differ in type."""
+    types: dict[str, pa.DataType] = {}
+    for part in parts:
+        for name, column in part.items():
+            types[name] = (
+                column.type if types.get(name, column.type) == column.type else pa.string()
+            )
+        check_columns(len(types), file)
+    return types
+
+
+def stack_column(
+    pieces: list[pa.ChunkedArray | None], lengths: list[int], kind: pa.DataType
+) -> pa.ChunkedArray:
+    """The pieces end to end, with nulls where a part lacks the column."""
+    chunks = []
+    for piece, length in zip(pieces, lengths, strict=True):
+        if piece is None:
+            chunks.append(pa.nulls(length, kind))
+        else:
+            chunks += (piece if piece.type == kind else as_text(piece)).chunks
+    return pa.chunked_array(chunks, kind)
 
 
 def _renamed(columns: Columns, names: list[str]) -> Columns:
-    if len(set(map(spelling, columns))) < len(columns):
+    if list(columns) == names or len(set(map(spelling, columns))) < len(columns):
         return columns
     return {find(name, names) or name: column for name, column in columns.items()}
 

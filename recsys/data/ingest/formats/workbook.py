@@ -95,7 +95,7 @@ def _read_sheet(grid: list[list[Any]], file: str, hints: Hints) -> RawTable:
     layout = find_layout(rows, file, hints)
     arrays = [pa.array(column[layout.skip :], pa.string()) for column in cells]
     lines = np.array([number for number, _ in numbered[layout.skip :]], np.uint32)
-    return file_table(file, [Batch(pa.table(arrays, layout.names), lines)], layout=layout)
+    return file_table(file, Batch(pa.table(arrays, layout.names), lines), layout=layout)
 
 
 def _text(cell: object) -> str:

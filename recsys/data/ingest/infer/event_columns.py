@@ -1,20 +1,25 @@
-"""Columns of the event log that really collect_attributes the item or the user."""
+"""Columns of the event log that really describe the item or the user."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from recsys.config import Config
-from recsys.data.dataset import Events
+from recsys.data.events import Events
 from recsys.data.ingest.columns import NumberReader
-from recsys.data.ingest.formats.table import RawTable
+from recsys.data.ingest.formats.stored_table import StoredTable
 from recsys.data.ingest.infer import names
 from recsys.data.ingest.infer.feature_types import Column
+from recsys.data.ingest.log_cleaning import CleanedLog
 from recsys.data.ingest.parse.numbers import parse_numbers
 from recsys.data.ingest.parse.text import DictColumn, encode, sample, share
 from recsys.data.ingest.sql import query
+from recsys.data.requests import positions_in
+from recsys.data.totals import EventTotals
 
 _STEADY = 0.9
 _STEADY_PRICE = 0.5
@@ -38,34 +43,49 @@ class Attribute:
 
 
 def log_attributes(
-    table: RawTable, events: Events, rows: NDArray[np.uint32], config: Config
+    log: CleanedLog, totals: EventTotals, columns: list[str], config: Config
 ) -> tuple[dict[str, dict[str, Attribute]], dict[str, str]]:
     """The attributes by role, and the columns that are neither's, with that reason."""
     found: dict[str, dict[str, Attribute]] = {"item": {}, "user": {}}
-    unused, numbers = {}, NumberReader(table, config.data.decimal)
-    for name, column in table.columns.items():
+    owners = _owners(log, columns, config) if columns else {}
+    if owners:
+        numbers = NumberReader(log.table.sample(columns), config.data.decimal)
+        for name, role in owners.items():
+            earliest, latest = _ends(log.cells(name), totals, role)
+            found[role][name] = Attribute(Column(name, latest, numbers), earliest)
+    reason = "describes neither the item nor the user"
+    return found, {name: reason for name in columns if name not in owners}
+
+
+def _owners(log: CleanedLog, columns: list[str], config: Config) -> dict[str, str]:
+    """Judged on a sample of the users, with one column in memory at a time."""
+    (events, rows), owners = log.sample(), {}
+    order = np.argsort(rows)
+    rising, places = rows[order], np.empty(len(rows), np.int32)
+    places[order] = np.arange(len(rows))
+    del rows, order
+    for name in columns:
         wanted = any(
             names.find(n, [name]) for n in (*config.features.types, config.data.title) if n
         )
-        role = None
-        if wanted or not _is_about_the_event(name, column):
-            cells = encode(column).take(rows).sorted()
-            role = _owner(name, cells, events, wanted)
-        if role:
-            earliest, latest = _ends(cells, events, role)
-            found[role][name] = Attribute(Column(name, latest, numbers), earliest)
-        else:
-            unused[name] = "describes neither the item nor the user"
-    return found, unused
+        if wanted or not _is_about_the_event(name, log.table):
+            cells = encode(log.table.take(name, rising)).take(places).sorted()
+            if role := _owner(name, cells, events, wanted):
+                owners[name] = role
+            del cells
+    return owners
 
 
-def _is_about_the_event(name: str, column: pa.ChunkedArray) -> bool:
+def _is_about_the_event(name: str, table: StoredTable) -> bool:
     words = set(names.words(name))
     if words & _OF_THE_EVENT and not words & (_OF_THE_ITEM | _OF_THE_USER):
         return True
-    cells = sample(column, 200_000) if len(column) > _SAMPLE_EVENTS else None
+    if len(table) <= _SAMPLE_EVENTS:
+        return False
+    rows = np.sort(np.random.default_rng(0).choice(len(table), 200_000, replace=False))
+    cells = encode(table.take(name, rows))
     # Coding millions of request ids would cost more memory than all the rest.
-    return cells is not None and len(cells) > 100_000 and len(cells.unique()) == len(cells)
+    return len(cells.values) > 100_000 and len(cells.values) == (cells.codes >= 0).sum()
 
 
 def _owner(name: str, cells: DictColumn, events: Events, wanted: bool) -> str | None:
@@ -127,20 +147,41 @@ def _varies_little(items: NDArray[np.int32], cells: DictColumn) -> bool:
     return bool(np.var(logs - means[items]) < 0.2 * np.var(logs))
 
 
-def _ends(cells: DictColumn, events: Events, role: str) -> tuple[DictColumn, DictColumn]:
+def _ends(
+    shards: Iterable[tuple[Events, DictColumn]], totals: EventTotals, role: str
+) -> tuple[DictColumn, DictColumn]:
     """For each owner the cell of its earliest event, and the latest cell that is filled."""
-    owners = events.item if role == "item" else events.user
-    count = len(events.item_ids if role == "item" else events.user_ids)
-    moments = events.time
-    if moments is None:
-        moments = np.arange(len(events)) - np.searchsorted(events.user, events.user)
+    count = len(totals.item_ids if role == "item" else totals.user_ids)
+    ends = [_Latest(count), _Latest(count)]
+    values, users = pa.array([], pa.string()), 0
+    for events, cells in shards:
+        if role == "item":
+            owners = positions_in(totals.item_ids, events.item_ids)[events.item]
+        else:
+            owners, users = events.user + users, users + len(events.user_ids)
+        moments = events.time
+        if moments is None:
+            moments = np.arange(len(events)) - np.searchsorted(events.user, events.user)
+        # Codes stay in the order of their texts, which settles a tie.
+        before, values = values, pc.unique(pa.concat_arrays([values, cells.values])).sort()
+        moved = positions_in(values, before)
+        for end in ends:
+            end.codes = DictColumn(before, end.codes).spread(moved, -1)
+        codes = cells.spread(positions_in(values, cells.values), -1)
+        ends[0].add(owners, -moments, codes)
+        ends[1].add(*(column[codes >= 0] for column in (owners, moments, codes)))
+    return DictColumn(values, ends[0].codes), DictColumn(values, ends[1].codes)
 
-    def pick(rows: NDArray[np.bool_], moments: NDArray[np.int64]) -> DictColumn:
-        best = np.full(count, np.iinfo(np.int64).min)
-        np.maximum.at(best, owners[rows], moments[rows])
-        rows = rows & (moments == best[owners])
-        codes = np.full(count, -1, np.int32)
-        np.maximum.at(codes, owners[rows], cells.codes[rows])
-        return replace(cells, codes=codes)
 
-    return pick(np.ones(len(events), bool), -moments), pick(cells.codes >= 0, moments)
+class _Latest:
+    """For each owner, the highest code at its latest moment so far."""
+
+    def __init__(self, owners: int) -> None:
+        self._moments = np.full(owners, np.iinfo(np.int64).min)
+        self.codes = np.full(owners, -1, np.int32)
+
+    def add(self, owners: np.ndarray, moments: np.ndarray, codes: np.ndarray) -> None:
+        self.codes[owners[moments > self._moments[owners]]] = -1
+        np.maximum.at(self._moments, owners, moments)
+        latest = moments == self._moments[owners]
+        np.maximum.at(self.codes, owners[latest], codes[latest])

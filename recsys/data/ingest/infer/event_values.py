@@ -56,7 +56,7 @@ def value_notices(column: str, weighting: Weighting, config: DataConfig) -> Iter
 
 
 def infer_values(column: str, values: Values, config: DataConfig) -> dict[str, Any]:
-    """The fields of `Weighting` that collect_attributes a column of finite values."""
+    """The fields of `Weighting` that describe a column of finite values."""
     levels, counts = np.unique(values, return_counts=True)
     kind = config.value_kind or ("rating" if config.rating_scale else _kind(column, levels, counts))
     if kind == "progress":

@@ -104,20 +104,27 @@ def _lacking(table: RawTable, roles: Roles, schema: Schema, new: list[str]) -> l
     return notices
 
 
-def merge_namesakes(table: RawTable) -> RawTable:
-    """Join nested columns such as `view.item_id` and `order.items.item_id` that never overlap."""
-    columns, firsts = dict(table.columns), dict[str, str]()
+def find_namesakes(table: RawTable) -> list[tuple[str, str]]:
+    """Nested columns such as `view.item_id` and `order.items.item_id` that never overlap."""
+    pairs, firsts = [], dict[str, str]()
     for name in sorted(table.columns, key=len):
-        last = name.rpartition(".")[2]
+        last, columns = name.rpartition(".")[2], table.columns
         if any(names.rank(last, role) is not None for role in ("item", "value")):
             first = firsts.setdefault(names.key(last), name)
             if (
                 last != name != first
                 and not (is_filled(columns[first]) & is_filled(columns[name])).any()
             ):
-                columns[first] = pc.coalesce(
-                    trimmed(as_text(columns[first])), as_text(columns.pop(name))
-                )
+                pairs.append((first, name))
+                table = merge_namesakes(table, pairs[-1:])
+    return pairs
+
+
+def merge_namesakes(table: RawTable, pairs: list[tuple[str, str]]) -> RawTable:
+    """The first column of each pair takes in the second."""
+    columns = dict(table.columns)
+    for first, name in pairs:
+        columns[first] = pc.coalesce(trimmed(as_text(columns[first])), as_text(columns.pop(name)))
     return replace(table, columns=columns)
 
 

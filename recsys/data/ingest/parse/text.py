@@ -40,7 +40,7 @@ class DictColumn:
         changed = change(self.values)
         if changed.equals(self.values):
             return self
-        merged = _encode(changed)
+        merged = encode_exactly(changed)
         return DictColumn(merged.values, self.spread(merged.codes, -1))
 
     def take(self, rows: NDArray[Any]) -> "DictColumn":
@@ -60,10 +60,11 @@ class DictColumn:
 
 def encode(column: pa.ChunkedArray | pa.Array) -> DictColumn:
     """Dictionary-encode a column as trimmed text. Empty cells are missing."""
-    return _encode(column).map(lambda values: trimmed(as_text(values)))
+    return encode_exactly(column).map(lambda values: trimmed(as_text(values)))
 
 
-def _encode(column: pa.ChunkedArray | pa.Array) -> DictColumn:
+def encode_exactly(column: pa.ChunkedArray | pa.Array) -> DictColumn:
+    """The values keep their type, and are in the order of their first rows."""
     encoded = pc.dictionary_encode(column)
     chunks = encoded.chunks if isinstance(encoded, pa.ChunkedArray) else [encoded]
     if not chunks:

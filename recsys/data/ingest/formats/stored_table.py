@@ -1,0 +1,141 @@
+"""A table that waits on the disk, part by part and column by column, until some of it is needed."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from recsys.data.arrays import Indices, offsets_of
+from recsys.data.ingest.formats.files import OpenInput
+from recsys.data.ingest.formats.table import (
+    LeftOut,
+    Origin,
+    RawTable,
+    common_types,
+    match_columns,
+    stack_column,
+)
+from recsys.data.scratch import ScratchFile, StoredColumn
+
+SAMPLE_BYTES = 64 * 2**20
+BATCH_ROWS = 2_000_000
+OVERLAP_ROWS = 10_000
+"""How far beyond a batch `rewrite` looks, for a record whose rows lie on both sides of its edge."""
+
+
+@dataclass(frozen=True)
+class _Part:
+    table: RawTable
+    """Its columns are `StoredColumn`s, and its origins have no lines."""
+    lines: list[StoredColumn]
+    rows: int
+    rows_read: int
+
+    def origins(self) -> list[Origin]:
+        pairs = zip(self.table.origins, self.lines, strict=True)
+        return [replace(origin, lines=lines.read().to_numpy()) for origin, lines in pairs]
+
+
+class StoredTable:
+    """What `load` would give, without holding it. A batch is a range of its parts.
+
+    `head` has no rows: it holds the name, the broken lines and the notices, which every table
+    that is read from here shares.
+    """
+
+    def __init__(self, source: OpenInput) -> None:
+        self._scratch = ScratchFile()
+        parts = [self._stored(table) for table in source.parts]
+        self._parts = [part for part in parts if part.rows_read] or parts[:1]
+        tables = [part.table for part in self._parts]
+        self.head = match_columns(source.name, tables)
+        self.head.notices += source.notices
+        self.types = common_types([table.columns for table in tables], self.head.name)
+        self.rows_read = sum(part.rows_read for part in self._parts)
+        self._starts = offsets_of(np.array([part.rows for part in self._parts]))
+        firsts = np.unique(self._starts[:-1] // BATCH_ROWS, return_index=True)[1].tolist()
+        self.batches = list(map(range, firsts, [*firsts[1:], len(self._parts)]))
+
+    def _stored(self, table: RawTable) -> _Part:
+        put = self._scratch.put_column
+        shell = replace(
+            table,
+            columns={name: put(column) for name, column in table.columns.items()},
+            origins=[replace(origin, lines=np.empty(0, np.uint32)) for origin in table.origins],
+        )
+        lines = [put(pa.array(origin.lines)) for origin in table.origins]
+        return _Part(shell, lines, len(table), table.rows_read)
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def rows_of(self, batch: range) -> range:
+        return range(self._starts[batch.start], self._starts[batch.stop])
+
+    def column(self, batch: range, name: str) -> pa.ChunkedArray:
+        parts = self._parts[batch.start : batch.stop]
+        stored = [part.table.columns.get(name) for part in parts]
+        columns = [None if each is None else each.read() for each in stored]
+        return stack_column(columns, [part.rows for part in parts], self.types[name])
+
+    def read(self, batch: range, names: Iterable[str] = ()) -> RawTable:
+        columns = {name: self.column(batch, name) for name in names}
+        origins = [origin for number in batch for origin in self._parts[number].origins()]
+        return replace(self.head, columns=columns, origins=origins, left_out=[])
+
+    def sample(self, names: Iterable[str]) -> RawTable:
+        """All rows if the table is small, and else a run of rows from each part.
+
+        Runs keep an order's lines together. The first and the last row are always among them.
+        """
+        size = sum(c.nbytes for part in self._parts for c in part.table.columns.values())
+        if size <= SAMPLE_BYTES:
+            return self.read(range(len(self._parts)), names)
+        lengths = np.diff(self._starts)
+        runs = np.ceil(lengths * SAMPLE_BYTES / size).astype(np.int64)
+        firsts = self._starts[:-1] + (np.linspace(0, 1, len(runs)) * (lengths - runs)).astype(int)
+        rows = np.concatenate([np.arange(a, a + n) for a, n in zip(firsts, runs, strict=True)])
+        columns = {name: self.take(name, rows) for name in names}
+        return replace(self.head, columns=columns, origins=self._origins(rows), left_out=[])
+
+    def take(self, name: str, rows: Indices) -> pa.ChunkedArray:
+        """These cells of a column. The rows must be in rising order."""
+        taken = [self.column(part, name).take(own) for part, own in self._by_part(rows)]
+        return pa.chunked_array([c for each in taken for c in each.chunks], self.types[name])
+
+    def locate(self, rows: Indices, reason: str) -> list[LeftOut]:
+        """The files and lines of these rows, which must be in rising order."""
+        return [LeftOut(o.file, o.lines, reason) for o in self._origins(rows) if len(o.lines)]
+
+    def rewrite(self, names: Iterable[str], change: Callable[[RawTable], RawTable]) -> None:
+        """Replace these columns by what `change` makes of them, which must keep the rows."""
+        names, changed = list(names), []
+        for batch in self.batches:
+            rows = self.rows_of(batch)
+            first = np.searchsorted(self._starts[1:], rows.start - OVERLAP_ROWS)
+            last = np.searchsorted(self._starts[:-1], rows.stop + OVERLAP_ROWS, "right")
+            columns = change(self.read(range(first, last), names)).columns
+            for number in batch:
+                start, stop = self._starts[number : number + 2] - self._starts[first]
+                changed.append(
+                    {n: self._scratch.put_column(c[start:stop]) for n, c in columns.items()}
+                )
+        for part, stored in zip(self._parts, changed, strict=True):
+            part.table.columns = part.table.without(*names).columns | stored
+        dropped, types = set(names) - set(columns), {n: c.type for n, c in columns.items()}
+        self.types = {n: types.get(n, kind) for n, kind in self.types.items() if n not in dropped}
+
+    def _by_part(self, rows: Indices) -> Iterator[tuple[range, Indices]]:
+        for number, own in enumerate(np.split(rows, np.searchsorted(rows, self._starts[1:-1]))):
+            if len(own):
+                yield range(number, number + 1), own - self._starts[number]
+
+    def _origins(self, rows: Indices) -> list[Origin]:
+        origins = []
+        for part, own in self._by_part(rows):
+            table = self.read(part)
+            chosen = np.zeros(len(table), bool)
+            chosen[own] = True
+            origins += table.filter(chosen).origins
+        return origins
