@@ -26,8 +26,9 @@ def thinned(times: Micros, rows: int) -> Micros:
         return times
     rising = np.sort(times)
     gaps = np.argpartition(np.diff(rising), -_WIDEST_GAPS)[-_WIDEST_GAPS:]
-    regular = np.arange(0, len(rising), -(-rows // JUDGED_ROWS))
-    return rising[np.unique(np.concatenate([regular, gaps, gaps + 1, [len(rising) - 1]]))]
+    kept = np.zeros(len(rising), bool)
+    kept[:: -(-rows // JUDGED_ROWS)] = kept[-1] = kept[gaps] = kept[gaps + 1] = True
+    return rising[kept]
 
 
 def ordinary_range(times: Micros) -> tuple[int, int]:
