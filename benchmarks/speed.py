@@ -13,7 +13,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks.bench import Bench, Result, revision, save
-from benchmarks.rows import beauty, bucket, http, index, lists, reading, scaling, step
+from benchmarks.rows import beauty, bucket, http, index, lists, reading, scaling, step, swaps
 from benchmarks.stopwatch import CORES
 from benchmarks.table import HEADER, markdown
 
@@ -26,6 +26,7 @@ ROWS = {
     "bucket": bucket,
     "scaling": scaling,
     "http": http,
+    "swaps": swaps,
 }
 """Each has `measure(bench)`, and `lines(result)` and `method(result)` to show what that gave."""
 FORMAT = 1

@@ -38,6 +38,10 @@ class Server:
         ticks = int(fields[11]) + int(fields[12])
         return {"wall": time.perf_counter(), "cpu": ticks / os.sysconf("SC_CLK_TCK")}
 
+    def resident_gib(self) -> float:
+        pages = int(Path(f"/proc/{self._pid}/statm").read_text().split()[1])
+        return pages * os.sysconf("SC_PAGE_SIZE") / 2**30
+
 
 @contextmanager
 def serving(run: Path, log: Path) -> Iterator[Server]:
