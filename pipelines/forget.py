@@ -103,14 +103,14 @@ def _forget_in_run(run: Location, eraser: _Eraser) -> None:
                 "the users back. Delete them from your files, and start it again."
             )
         if (run / BUNDLE).is_dir():
-            # The bundle first: once they are on its record, an update keeps them out.
-            eraser.erase(run / BUNDLE)
             ids = eraser.ids(read_manifest(run / BUNDLE, verify=False).data)
             for folder in ("", run_folder.EVENTS, f"{run_folder.LOGS}/summary"):
                 sweep(run / folder)
             if (run / run_folder.EVENTS).is_dir():
                 erase_users(run / run_folder.EVENTS, ids)
             redact_run(run, set(ids.to_pylist()))
+            # Last, so that the stored events never have a user whom the bundle lacks.
+            eraser.erase(run / BUNDLE)
         ours = {*run_folder.RESULTS, RUN_MARKER, LOCK}
         if others := sorted(path.name for path in run.iterdir() if path.name not in ours):
             eraser.notices.append(

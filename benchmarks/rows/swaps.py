@@ -61,7 +61,7 @@ def lines(result: Result) -> list[Line]:
 def method(result: Result) -> str:
     return (
         f"One run is published {SWAPS} times to a store that a server follows. After each swap the "
-        f"server answers for up to {USERS:,} users, and a second later its resident memory is read. "
+        f"server answers for up to {USERS:,} users, and then its resident memory is read. "
         "Ours is the highest reading after the second swap. A small model shows what tracing "
         "leaves behind, and a large one what its tables do."
     )

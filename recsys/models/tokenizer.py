@@ -10,6 +10,7 @@ from recsys.data.arrays import FloatArray, IntArray
 from recsys.data.requests import LIST_SEPARATOR, RawFeatures, number_columns
 from recsys.models.framework import tf
 from recsys.models.vector_features import PrincipalComponents
+from recsys.models.vocabulary import Buckets, Components, Terms, Vocabulary
 from recsys.schema import Feature
 
 MOST_TERMS = 16
@@ -27,25 +28,24 @@ class Tokenizer(tf.Module):
     table of integers holds all that a tower is told.
     """
 
-    def __init__(self, features: Sequence[Feature], known: RawFeatures) -> None:
+    def __init__(
+        self, features: Sequence[Feature], known: RawFeatures, earlier: Vocabulary | None = None
+    ) -> None:
+        """The tokens of an `earlier` vocabulary keep their meaning, and new terms follow them."""
         super().__init__()
-        self.size = 1
         self.text_width, self.input_width = known.text.shape[1], known.numbers.shape[1]
-        self.terms = []
-        self.numbers = []
-        self.vectors = []
-        worded = [feature for feature in features if not feature.is_numeric]
-        for column, feature in enumerate(worded):
-            vocabulary, width = _vocabulary(known.text[:, column], feature.type)
-            if vocabulary:
-                self.terms.append(_Terms(column, feature.type, vocabulary, self.size, width))
-                self.size += len(vocabulary)
-        for feature, span in number_columns(features).items():
-            if feature.type == "vector":
-                self.vectors.append(PrincipalComponents.fit(span.start, known.numbers[:, span]))
-            else:
-                self.numbers.append(_Buckets(_edges(known.numbers[:, span.start]), self.size))
-                self.size += BUCKETS
+        if earlier is None:
+            fitted = _with_numbers(_with_terms(Vocabulary(), features, known), features, known)
+        else:
+            # A model without tokens has no table for any, and its ranker no features of them.
+            fitted = _with_terms(earlier, features, known) if earlier.size > 1 else earlier
+        self.vocabulary, self.size = fitted, fitted.size
+        self.terms = [_Terms(each) for each in fitted.terms]
+        self.numbers = [_Buckets(each.edges, each.first) for each in fitted.numbers]
+        self.vectors = [
+            PrincipalComponents(v.column, *(np.array(a) for a in (v.mean, v.scale, v.axes)))
+            for v in fitted.vectors
+        ]
         self.number_width = len(self.numbers)
         self.components = sum(vector.width for vector in self.vectors)
         self.width = sum(terms.width for terms in self.terms) + self.number_width + self.components
@@ -78,12 +78,12 @@ class Tokenizer(tf.Module):
 
 
 class _Terms(tf.Module):
-    def __init__(self, column: int, kind: str, terms: list[str], first: int, width: int) -> None:
+    def __init__(self, fitted: Terms) -> None:
         super().__init__()
-        self.column, self.kind, self.width = column, kind, width
-        tokens = tf.range(first, first + len(terms), dtype=tf.int32)
+        self.column, self.kind, self.width = fitted.column, fitted.kind, fitted.width
+        tokens = tf.constant(list(fitted.tokens.values()), tf.int32)
         self.table = tf.lookup.StaticHashTable(
-            tf.lookup.KeyValueTensorInitializer(terms, tokens), 0
+            tf.lookup.KeyValueTensorInitializer(list(fitted.tokens), tokens), 0
         )
 
     def __call__(self, text: tf.Tensor) -> tf.Tensor:
@@ -105,6 +105,33 @@ class _Buckets(tf.Module):
         return tf.where(missing, 0, bucket + self.first), tf.where(missing, 0.0, quantile)
 
 
+def _with_terms(before: Vocabulary, features: Sequence[Feature], known: RawFeatures) -> Vocabulary:
+    by_column, size = {each.column: each for each in before.terms}, before.size
+    for column, feature in enumerate(each for each in features if not each.is_numeric):
+        common, width = _common_terms(known.text[:, column], feature.type)
+        old = by_column.get(column) or Terms(column=column, kind=feature.type, tokens={}, width=1)
+        new = [t for t in common if t not in old.tokens][: MOST_VOCABULARY - len(old.tokens)]
+        if tokens := old.tokens | {term: size + place for place, term in enumerate(new)}:
+            grown = {"tokens": tokens, "width": max(width, old.width)}
+            by_column[column], size = old.model_copy(update=grown), size + len(new)
+    return before.model_copy(update={"size": size, "terms": tuple(by_column.values())})
+
+
+def _with_numbers(
+    before: Vocabulary, features: Sequence[Feature], known: RawFeatures
+) -> Vocabulary:
+    numbers, vectors, size = [], [], before.size
+    for feature, span in number_columns(features).items():
+        if feature.type == "vector":
+            found = PrincipalComponents.fit(span.start, known.numbers[:, span])
+            arrays = {n: getattr(found, n).numpy().tolist() for n in ("mean", "scale", "axes")}
+            vectors.append(Components(column=span.start, **arrays))
+        else:
+            numbers.append(Buckets(edges=tuple(_edges(known.numbers[:, span.start])), first=size))
+            size += BUCKETS
+    return Vocabulary(size=size, terms=before.terms, numbers=tuple(numbers), vectors=tuple(vectors))
+
+
 def _edges(values: FloatArray) -> list[float]:
     present = values[~np.isnan(values)]
     shares = np.arange(1, BUCKETS) / BUCKETS
@@ -121,7 +148,7 @@ def _split(cells: tf.Tensor, kind: str) -> tf.RaggedTensor:
     return tf.strings.split(tf.strings.regex_replace(cells, r"[^\pL\pM\pN]+", " "))
 
 
-def _vocabulary(cells: np.ndarray, kind: str) -> tuple[list[str], int]:
+def _common_terms(cells: np.ndarray, kind: str) -> tuple[list[str], int]:
     """The commonest terms, and how many a row has at most."""
     parts, width = [], 1
     for start in range(0, len(cells), ROWS_AT_ONCE):
@@ -133,4 +160,4 @@ def _vocabulary(cells: np.ndarray, kind: str) -> tuple[list[str], int]:
     table = pa.table({"term": counted.field("values"), "rows": counted.field("counts")})
     table = table.filter((pc.field("rows") > 1) & (pc.field("term") != b""))
     table = table.sort_by([("rows", "descending"), ("term", "ascending")])
-    return table["term"][:MOST_VOCABULARY].to_pylist(), width
+    return table["term"][:MOST_VOCABULARY].cast(pa.string()).to_pylist(), width
