@@ -1,18 +1,20 @@
 """`recsys evaluate`: a trained model, the baselines and other systems, on later events."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
 from recsys.data.dataset import Events
-from recsys.data.histories import Histories
+from recsys.data.histories import NO_TIME, Histories
 from recsys.data.ingest.ranked_lists import read_ranked_lists
 from recsys.data.ingest.read import TableInput, read_events
+from recsys.data.time_scales import HOUR
 from recsys.errors import InputError
 from recsys.evaluation import other_systems
-from recsys.evaluation.ground_truth import GroundTruth, Holdout
+from recsys.evaluation.holdout import Holdout, Questions
 from recsys.evaluation.results import Interval, LaterEvaluation, ListFaults, OtherSystem
 from recsys.evaluation.uncertainty import verdict
 from recsys.messages import listing, quoted
@@ -53,15 +55,16 @@ def evaluate(
         from recsys.evaluation.comparison import compare
         from recsys.evaluation.scoring import score
         from recsys.serving.bundle.load import open_bundle
+        from recsys.serving.engine.offer import catalogue_of
         from recsys.serving.engine.pipeline import RecommendationPipeline
         from recsys.serving.engine.rules import Rules
-        from recsys.serving.engine.service import Service, catalogue_of
+        from recsys.serving.engine.service import Service
 
         bundle = open_bundle(folder, manifest)
         service = Service(bundle, RecommendationPipeline(catalogue_of(bundle), Rules()))
     holdout, user_ids, item_ids = _holdout(service, read, is_later)
     with progress.stage("Scoring", len(holdout)) as task:
-        scored = score(service.pipeline, holdout, task.advance)
+        scored = score(lambda _: service.pipeline, holdout, task.advance)
     result = compare(scored, holdout, service.catalogue, _REMEDY)
     earlier = {"not after training": int((~is_later).sum())} if not is_later.all() else {}
     notices = list(read.notices)
@@ -69,6 +72,18 @@ def evaluate(
         notices.append(
             "Without times, nothing shows that these events came after training. If the file "
             "holds events that the model was trained on, the figures flatter it."
+        )
+    if manifest.behaviour.by_session:
+        notices.append("Each session is judged on its next events, from one random point in it.")
+    elif (
+        (horizon := manifest.behaviour.horizon)
+        and end
+        and read.time is not None
+        and read.time.max() - end > 2 * horizon
+    ):
+        notices.append(
+            f"The lists are made for the next {horizon / HOUR:.3g} hours, and these events go on "
+            f"for {(read.time.max() - end) / HOUR:.3g}."
         )
     if len(holdout) < len(read.user_ids):
         notices.append(
@@ -130,13 +145,16 @@ def _holdout(
     # An item that the model does not know is still relevant, and one that every system misses.
     item_ids = pa.concat_arrays([service.catalogue.ids, events.item_ids.filter(rows < 0)])
     rows[rows < 0] = len(service.catalogue) + np.arange((rows < 0).sum())
-    times = np.zeros(len(events), np.int64)
-    later = Histories.pack(
-        len(events.user_ids), events.user, rows[events.item], times, events.weight
+    config, known = service.bundle.manifest.behaviour, service.requests(events.user_ids)
+    times = np.full(len(events), NO_TIME) if events.time is None else events.time
+    later = Histories.pack(len(known), events.user, rows[events.item], times, events.weight)
+    whole = known.histories.extended(later.select(is_later), config.end)
+    held = np.flatnonzero(
+        whole.later_events() < (whole.lengths - known.histories.lengths)[whole.owner]
     )
-    requests = service.requests(events.user_ids)
-    repeats = service.bundle.manifest.behaviour.repeats
-    truth = GroundTruth.of(later.select(is_later), requests.histories, repeats)
-    everybody = Holdout(requests, truth)
-    users = everybody.sampled_users(MOST_USERS, seed=0)
-    return everybody.take(users), events.user_ids.take(users), item_ids
+    first_moment = np.zeros(len(held), np.int8)
+    keys = whole.time[held] if config.by_session else first_moment
+    asked = Questions(replace(known, histories=whole), held, keys, first_moment)
+    holdout = Holdout.sampled(asked, len(service.catalogue), config.repeats, MOST_USERS, seed=0)
+    holdout = holdout.take(holdout.one_for_each_user())
+    return holdout, events.user_ids.take(holdout.users), item_ids

@@ -8,7 +8,7 @@ from typing import Literal, Self
 
 from recsys.schema import Record
 
-SourceKind = Literal["nearest", "global", "history"]
+SourceKind = Literal["nearest", "new", "global", "history"]
 Reason = Literal["bought_before", "chosen_with", "similar_to", "trending", "popular", "reserved"]
 
 Placement = Literal["recommend", "discover", "together", "cart"]
@@ -21,12 +21,18 @@ SIGNATURES: dict[Placement, str] = {
 }
 
 
+def at_a_moment(signature: str) -> str:
+    """The name of a ranking signature that is given the counts and the time."""
+    return f"{signature}_at"
+
+
 class PlannedSource(Record):
     """One candidate source."""
 
     name: str
     kind: SourceKind
-    """`nearest` searches the index, `global` reads `item_tables`, and `history` runs in `rank`."""
+    """`nearest` searches the index and `new` the items that training never saw; `global` reads
+    `item_tables`, and `history` runs in `rank`."""
     budget: int
     """The most candidates that it gives a request."""
     reason: Reason = "popular"

@@ -15,9 +15,11 @@ from recsys.messages import listing
 from recsys.resources import cores
 from recsys.serving.bundle.load import Bundle
 from recsys.serving.engine.catalogue_checks import column_notices
+from recsys.serving.engine.inputs import check_refresh
+from recsys.serving.engine.offer import catalogue_of, with_events
 from recsys.serving.engine.results import Recommendations
 from recsys.serving.engine.rules import ListOptions, Rules, Seen, Stage, parse_reserve
-from recsys.serving.engine.service import Related, Service, catalogue_of, fresh_of
+from recsys.serving.engine.service import Related, Service
 from recsys.serving.engine.service_cache import ServiceCache
 from recsys.serving.engine.user_items import ItemsByUser, PairTables
 
@@ -66,6 +68,7 @@ class Recommender:
         columns: str | Iterable[str] = (),
         explain: bool = False,
         offset: int = 0,
+        refresh_counts: bool = False,
     ) -> pa.Table:
         """Return `user_id, item_id, score, rank, personalized`.
 
@@ -76,7 +79,10 @@ class Recommender:
         places = dict([parse_reserve(reserve)]) if isinstance(reserve, str) else reserve
         controls = max_repeats, boost, places or {}, params or {}
         service = self._service(
-            Rules(seen, where, max_per or {}, stage, exact, *controls), items, events
+            Rules(seen, where, max_per or {}, stage, exact, *controls),
+            items,
+            events,
+            refresh_counts,
         )
         options = ListOptions(k, self._excluded(service, exclude), _names(columns), explain, offset)
         given = {"cart": cart, "candidates": candidates, "exclude_pairs": exclude_pairs}
@@ -133,11 +139,14 @@ class Recommender:
         exclude: Ids = (),
         params: Mapping[str, Any] | None = None,
         columns: str | Iterable[str] = (),
+        events: TableInput | None = None,
+        refresh_counts: bool = False,
     ) -> pa.Table:
         """Return `item_id, score, rank`: what is chosen now."""
-        service = self._service(
-            Rules(where=where, max_per=max_per or {}, params=params or {}), items
-        )
+        if events is not None and not refresh_counts:
+            _warn(["Fresh events do not move this list. For that, pass `refresh_counts=True`."])
+        rules = Rules(where=where, max_per=max_per or {}, params=params or {})
+        service = self._service(rules, items, events, refresh_counts)
         options = ListOptions(k, self._excluded(service, exclude), _names(columns))
         return service.trending(options).lines
 
@@ -239,21 +248,28 @@ class Recommender:
         return pairs
 
     def _service(
-        self, rules: Rules, items: TableInput | None, events: TableInput | None = None
+        self,
+        rules: Rules,
+        items: TableInput | None,
+        events: TableInput | None = None,
+        refresh_counts: bool = False,
     ) -> Service:
+        if refresh_counts:
+            check_refresh(self._bundle.manifest, events, "refresh_counts", "`events`")
         if items is None and events is None:
             return self._services.get(rules)
-        catalogue, fresh = self._services.catalogue, None
         notices: list[str] = []
-        if items is not None:
-            current = read_items(items, self._schema, notices)
-            catalogue = catalogue_of(self._bundle, current)
+        current = None if items is None else read_items(items, self._schema, notices)
+        read = None if events is None else read_events(events, self._schema)
+        catalogue = (
+            self._services.catalogue if current is None else catalogue_of(self._bundle, current)
+        )
+        if current is not None:
             trained = self._bundle.items.column_names
             new = len(catalogue) - catalogue.known
             notices += column_notices(current, trained, self._schema, [rules], new)
-        if events is not None:
-            read = read_events(events, self._schema)
-            fresh = fresh_of(catalogue, read)
+        catalogue, fresh = with_events(self._bundle, catalogue, read, refresh_counts)
+        if read is not None and fresh is not None:
             ignored = read.rejected | {"unknown item": fresh.unknown}
             counts = ", ".join(f"{count:,} ({why})" for why, count in ignored.items() if count)
             notices += [

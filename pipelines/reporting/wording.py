@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from recsys.evaluation.results import system_name
 
-_LABELS = {"final": "Final list", "retrieval": "Retrieval alone"}
+_LABELS = {"final": "Final list", "next_item": "Next-item rule", "retrieval": "Retrieval alone"}
 OURS = ("final", "retrieval")
 METRICS = {
     "ndcg@10": "NDCG",
@@ -91,6 +91,11 @@ def judged_on(result: Mapping[str, Any]) -> str:
         days = split["window_days"]
         span = f"{days:.3g} days" if days >= 2 else f"{days * 24:.3g} hours"
         events = f"the last {span}, from {start[:10]}"
+        hours = split.get("horizon_hours")
+        if split.get("requests") == "next_basket":
+            events = f"the next event of sessions in {events}"
+        elif hours and hours < 23.99 * days:
+            events = f"the next {hours:.3g} hours at moments in {events}"
     return events if result["window"] == "test" else f"{events} (validation)"
 
 
@@ -117,8 +122,11 @@ def conclusion(result: Mapping[str, Any]) -> str:
     why = "it scored highest on validation"
     if "ranker" not in scores:
         why = "there were too few validation users to train a ranker"
+    is_rival = result["users"] and name == result["comparison"]["baseline"]
+    if is_rival and result["verdict"] == "worse":
+        why = "the list that validation chose lost to it"
     choice = f"{served} is served because {why}"
-    if result["users"] and name == result["comparison"]["baseline"]:
+    if is_rival:
         choice += ", so the models add nothing to these lists"
     elif "ranker" in scores and result["window"] != "validation":
         events = "the test" if result["window"] == "test" else "the new events"

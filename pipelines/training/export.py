@@ -21,9 +21,10 @@ from recsys.serving.bundle import manifest
 from recsys.serving.bundle.load import open_bundle
 from recsys.serving.bundle.users import write_users
 from recsys.serving.engine.catalogue import Catalogue
+from recsys.serving.engine.offer import catalogue_of
 from recsys.serving.engine.pipeline import RecommendationPipeline
 from recsys.serving.engine.rules import USUAL_K, ListOptions, Rules
-from recsys.serving.engine.service import Service, catalogue_of
+from recsys.serving.engine.service import Service
 
 CHECKED_USERS = 200
 _UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)

@@ -5,6 +5,7 @@ chooses between its model and its plain rivals, and the test window gives its ve
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from recsys.evaluation import audience
 from recsys.evaluation.audience import AudienceHoldout, PairExamples, fit_audience, rival_model
 from recsys.evaluation.baskets import ROWS, basket_holdout
 from recsys.evaluation.comparison import compare, compare_by_item
-from recsys.evaluation.ground_truth import Holdout
+from recsys.evaluation.holdout import Holdout
 from recsys.evaluation.metrics import NDCG, accuracy
 from recsys.evaluation.results import PlacementResult, Served
 from recsys.evaluation.scoring import ScoredHoldout, score
@@ -38,6 +39,8 @@ class PlacementWindow:
     baskets: Holdout
     carts: RankingExamples
     pairs: dict[str, PairExamples]
+    audience: AudienceHoldout | None
+    """Kept only for the last validation window, on which the audience's model is chosen."""
 
 
 @dataclass(frozen=True)
@@ -57,8 +60,9 @@ class Placements:
 def gather(snapshot: Snapshot) -> PlacementWindow:
     """From the window that follows the snapshot."""
     baskets = _baskets(snapshot)
-    carts = score(snapshot.pipeline(), baskets, placement="cart", keep_examples=True).examples
-    return PlacementWindow(baskets, carts, _audience(snapshot).examples())
+    carts = score(snapshot.pipeline, baskets, placement="cart", keep_examples=True).examples
+    pairs, is_last = _audience(snapshot), snapshot.period + 1 == snapshot.data.split.validation[-1]
+    return PlacementWindow(baskets, carts, pairs.examples(), pairs if is_last else None)
 
 
 def select(
@@ -67,7 +71,8 @@ def select(
     """`snapshot` is that of the last of the `windows`, with the main ranker."""
     trainer = RankerTrainer(snapshot.module.stages["rank_cart"], context, "cart_ranker")
     epochs = min(CART_EPOCHS, snapshot.data.config.ranker.epochs)
-    cart = trainer.select([window.carts for window in windows], windows[-1].baskets, epochs)
+    earlier, last = [window.carts for window in windows[:-1]], windows[-1]
+    cart = trainer.select(earlier, [last.carts], last.baskets, epochs)
     snapshot = snapshot.with_ranker("rank_cart", cart.ranker)
     snapshot = replace(snapshot, served=snapshot.served | dict.fromkeys(ROWS, cart.served["name"]))
     served: dict[str, Served] = {}
@@ -77,7 +82,7 @@ def select(
         ours = (main if row == "discover" else cart).served["name"]
         quality = {ours: quality.pop("final")} | quality
         served[row] = choose_served(quality, ours if row == "discover" else "shared_baskets")
-    model, served["audience"] = _select_audience(_audience(snapshot), windows)
+    model, served["audience"] = _select_audience(last.audience or _audience(snapshot), windows)
     return Placements(cart.ranker, model, served)
 
 
@@ -128,14 +133,13 @@ def _holdouts(snapshot: Snapshot, users: Holdout, baskets: Holdout) -> dict[Plac
     places = np.arange(len(baskets))
     found: dict[Placement, Holdout] = {}
     if snapshot.data.repeats:
-        new = users.only_new()
-        found["discover"] = new.take(np.arange(min(len(new), MOST_USERS)))
+        found["discover"] = users.only_new().head(MOST_USERS)
     return found | {row: baskets.take(places[part]) for row, part in ROWS.items()}
 
 
 def _score(snapshot: Snapshot, row: Placement, holdout: Holdout) -> ScoredHoldout:
-    pipeline = snapshot.pipeline(seen="exclude" if row == "discover" else "auto")
-    scored = score(pipeline, holdout, placement=row)
+    pipeline_at = partial(snapshot.pipeline, seen="exclude" if row == "discover" else "auto")
+    scored = score(pipeline_at, holdout, placement=row)
     scored.lists.pop("buy_again", None)
     return scored
 

@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from recsys.data.arrays import FloatArray
-from recsys.evaluation.ground_truth import Holdout
+from recsys.evaluation.holdout import Holdout
 from recsys.evaluation.metrics import NDCG, RECALL, accuracy
-from recsys.evaluation.results import Served
+from recsys.evaluation.results import Served, system_name
 from recsys.evaluation.scoring import score
 from recsys.evaluation.selection import ValidationSet, select
 from recsys.models.candidates.registry import LEAN_BUDGETS
@@ -35,7 +36,7 @@ PATIENCE, MARGIN = 2, 0.0005
 HALVED_AFTER = 200
 """Steps until the learning rate is half its first value."""
 STANDARDISED_LISTS = 2000
-LISTS_AT_ONCE = 512
+CANDIDATES_AT_ONCE = 50_000
 TRIMMING_USERS, TRIMMING_LOSS = 5000, 0.005
 TITLES = {
     "ranker": "Training the ranker",
@@ -55,6 +56,16 @@ class SelectedRanker:
     history: FitHistory
     validation: Holdout
     """The users who chose it."""
+
+    def overruled(self, baseline: str) -> Self:
+        """Serve the baseline that the final list lost to in the test window."""
+        blend = [0.0, *(float(name == baseline) for name in self.ranker.plan.scorers)]
+        ranker = replace(
+            self.ranker, weights=[np.array(blend, np.float32), *self.ranker.weights[1:]]
+        )
+        text = f"The bundle serves {system_name(baseline)}, which won in the test window."
+        served: Served = {"name": baseline, "text": text, "validation": self.served["validation"]}
+        return replace(self, ranker=ranker, blend=blend, served=served)
 
     def added_to(self, snapshot: Snapshot) -> Snapshot:
         served = snapshot.served | {"recommend": self.served["name"]}
@@ -81,10 +92,17 @@ class RankerTrainer:
         self._score = tf.function(ranker.call, input_signature=[features], autograph=False)
 
     def select(
-        self, windows: list[RankingExamples], latest: Holdout, epochs: int
+        self,
+        earlier: list[RankingExamples],
+        last: list[RankingExamples],
+        latest: Holdout,
+        epochs: int,
     ) -> SelectedRanker:
-        """Train until validation sees no more gain, and let it choose what to serve."""
-        training, users, held = _train_validation_split(windows, latest)
+        """Train until validation sees no more gain, and let it choose what to serve.
+
+        `last` has the examples of the `latest` window, and then any that were made up from it.
+        """
+        training, users, held = _train_validation_split(earlier, last, latest)
         validation = ValidationSet(held, users.truth, self._plan)
         history, scores = FitHistory(done=True), None
         if min(len(training), len(held)) >= FEWEST_EXAMPLES:
@@ -115,8 +133,9 @@ class RankerTrainer:
 
         def validate() -> tuple[float, dict[str, float]]:
             # The loss decides, since it is far steadier than NDCG on a few hundred users.
-            scores = np.where(examples.rows >= 0, self._scores(examples), -1e4)
-            loss = float(listwise_softmax(examples.gains, scores, None))
+            scores = self._scores(examples)
+            gains = examples.padded(examples.gains)
+            loss = float(listwise_softmax(gains, examples.padded(scores, -1e4), None))
             return -loss, figures(scores) | {"loss": loss}
 
         rivals = ("retrieval", *self._plan.baselines)
@@ -129,7 +148,7 @@ class RankerTrainer:
         for variable, values in zip(self._ranker.state, self._initial, strict=True):
             variable.assign(values)
         sample = examples.take(np.arange(0, len(examples), len(examples) // STANDARDISED_LISTS + 1))
-        self._ranker.adapt(sample.features[sample.rows >= 0].astype(np.float32))
+        self._ranker.adapt(sample.features.astype(np.float32))
         size = int(np.clip(len(examples) // FEWEST_STEPS, 8, LISTS_PER_STEP))
         steps = -(-len(examples) // size)
         self._rate.last_step.assign(NEVER if stopping else epochs * steps)
@@ -146,18 +165,20 @@ class RankerTrainer:
         return run_fit(self._ranker, fit, self._context)
 
     def _scores(self, examples: RankingExamples) -> FloatArray:
-        parts = np.split(examples.features, range(LISTS_AT_ONCE, len(examples), LISTS_AT_ONCE))
-        return np.concatenate([self._score(tf.cast(part, tf.float32)) for part in parts])
+        parts = np.split(
+            examples.features, range(CANDIDATES_AT_ONCE, len(examples.rows), CANDIDATES_AT_ONCE)
+        )
+        return np.concatenate([self._score(tf.cast(part, tf.float32)[None])[0] for part in parts])
 
 
 def trim_candidates(snapshot: Snapshot, selected: SelectedRanker) -> SelectedRanker:
     """Serve a large catalogue from fewer candidates, if that costs next to no quality."""
     if not (snapshot.index_info and snapshot.index_info.partitioned):
         return selected
-    users = selected.validation.take(np.arange(min(len(selected.validation), TRIMMING_USERS)))
+    users = selected.validation.head(TRIMMING_USERS)
 
     def quality(ranker: TrainedRanker) -> float:
-        lists = score(snapshot.with_ranker("rank", ranker).pipeline(), users).lists["final"]
+        lists = score(snapshot.with_ranker("rank", ranker).pipeline, users).lists["final"]
         return accuracy(lists, users.truth)[NDCG].sum()
 
     enough = (1 - TRIMMING_LOSS) * quality(selected.ranker)
@@ -169,16 +190,16 @@ def trim_candidates(snapshot: Snapshot, selected: SelectedRanker) -> SelectedRan
 
 
 def _train_validation_split(
-    windows: list[RankingExamples], latest: Holdout
+    earlier: list[RankingExamples], last: list[RankingExamples], latest: Holdout
 ) -> tuple[RankingExamples, Holdout, RankingExamples]:
     """The training examples, the validation users, and those users' examples.
 
     The latest window validates if there are earlier ones, since only a later window shows
     whether the ranker has learned a passing fashion. A single window is divided by user.
     """
-    *earlier, last = windows
+    real, *made_up = last
     if earlier:
-        return RankingExamples.joined(earlier), latest, last
-    users = latest.take(np.arange(math.ceil(len(latest) * VALIDATION_SHARE)))
-    is_held = last.users < len(users)
-    return last.take(~is_held), users, last.take(is_held)
+        return RankingExamples.joined(earlier), latest, real
+    users = latest.head(math.ceil(len(latest) * VALIDATION_SHARE))
+    is_held = real.requests < len(users)
+    return RankingExamples.joined([real.take(~is_held), *made_up]), users, real.take(is_held)

@@ -6,24 +6,22 @@ from typing import Any
 import numpy as np
 
 from recsys.data.split import TRAIN
-from recsys.evaluation.ground_truth import Holdout
+from recsys.evaluation.holdout import Holdout
+from recsys.evaluation.linear_ranker import DEPTH, LinearRanker
 from recsys.evaluation.metrics import NDCG, RECALL, K, accuracy, coverage
-from recsys.evaluation.scoring import score
 from recsys.models.retrieval.examples import Examples
 from recsys.pipelines.training.fit import Context, EarlyStopping, Fit, FitHistory, run_fit
 from recsys.pipelines.training.retrieval_model import RetrievalModel
 from recsys.pipelines.training.snapshot import Snapshot
 from recsys.serving.engine.rules import ListOptions
 
-VALIDATED_DEPTH = 50
-"""Early stopping follows NDCG this deep: it is steadier than at 10, and candidates go deep."""
 MOST_USERS, FEWEST_USERS = 8000, 10
 MOST_SCORES = 2_000_000_000
 """Users times items that one validation may score."""
-PATIENCE, MARGIN = 2, 0.005
+PATIENCE, MARGIN = 2, 0.01
 BLIND_EPOCHS = 8
 """Without validation users, nothing says when to stop."""
-MOST_UPDATE_EPOCHS, PASSING_EPOCHS = 6, 2
+UPDATE_EPOCHS, PASSING_EPOCHS = 3, 1
 """The second is for the earlier windows, after which retrieval is neither tested nor exported."""
 HEAD_SHARE = 0.01
 
@@ -38,21 +36,21 @@ def train_retrieval(
 
     Only the chief validates, so the other workers give no snapshot.
     """
-    data, baselines = model.data, {}
-    users = Holdout.of(data, TRAIN + 1)
+    data, baselines, blend = model.data, {}, None
     affordable = max(1000, MOST_SCORES // data.known[TRAIN])
-    users = users.take(np.arange(min(len(users), MOST_USERS, affordable)))
+    users = Holdout.of(data, TRAIN + 1, refreshed=False).head(min(MOST_USERS, affordable))
     if untrained and len(users):
-        lists = score(untrained.pipeline(), users).lists
+        blend = LinearRanker(untrained.pipeline(), users)
         baselines = {
-            n: _means(accuracy(lists[n], users.truth))
-            for n in untrained.module.stages["rank"].plan.baselines
+            name: _means(accuracy(lists, users.truth))
+            for name, lists in blend.baseline_lists().items()
         }
 
     def validate() -> tuple[float, dict[str, float]]:
-        if untrained is None:
+        if untrained is None or blend is None:
             return 0.0, {}
-        return _validate(untrained.with_towers(model.towers(TRAIN, with_content=False)), users)
+        snapshot = untrained.with_towers(model.towers(TRAIN, with_content=False))
+        return _validate(snapshot, users, blend)
 
     epochs, stopping = data.config.retrieval.epochs, None
     if len(users) >= FEWEST_USERS:
@@ -81,7 +79,7 @@ def update_retrieval(
     examples, is_last = model.examples(period), period == model.data.last
     if not examples.steps:
         return FitHistory(done=True)
-    most = MOST_UPDATE_EPOCHS if period >= model.data.last - 1 else PASSING_EPOCHS
+    epochs = UPDATE_EPOCHS if period >= model.data.last - 1 else PASSING_EPOCHS
     first = sum(len(history.curve) for history in earlier)
     fit = Fit(
         name=f"retrieval_{period}",
@@ -90,7 +88,7 @@ def update_retrieval(
         dataset=_batches(model, examples),
         steps=examples.steps,
         examples=examples.per_epoch,
-        epochs=range(first, first + min(earlier[0].best, most)),
+        epochs=range(first, first + min(epochs, model.data.config.retrieval.epochs)),
     )
     return run_fit(model.keras, fit, context)
 
@@ -103,12 +101,14 @@ def _batches(model: RetrievalModel, examples: Examples) -> Callable[[int], Any]:
     )
 
 
-def _validate(snapshot: Snapshot, users: Holdout) -> tuple[float, dict[str, float]]:
+def _validate(
+    snapshot: Snapshot, users: Holdout, blend: LinearRanker
+) -> tuple[float, dict[str, float]]:
     """Quality, and the signs of a sick recommender."""
-    pipeline = snapshot.pipeline("retrieval")
-    found = pipeline.lists(users.requests, ListOptions(VALIDATED_DEPTH))
+    pipeline = snapshot.pipeline(stage="retrieval")
+    found = pipeline.lists(users.requests, ListOptions(DEPTH))
     catalogue = pipeline.catalogue
-    lists = found.padded_rows(len(users), VALIDATED_DEPTH)
+    lists = found.padded_rows(len(users), DEPTH)
     shown, popularity = lists[:, :K], catalogue.item_scores("popular")
     head = popularity >= np.quantile(popularity, 1 - HEAD_SHARE, method="higher")
     centre = catalogue.model.tables["vectors"].mean(0)
@@ -118,8 +118,8 @@ def _validate(snapshot: Snapshot, users: Holdout) -> tuple[float, dict[str, floa
         "embedding_spread": 1 - float(centre @ centre),
         "unknown_item_share": float((users.truth.relevant.item >= len(catalogue)).mean()),
     }
-    deep = accuracy(lists, users.truth, VALIDATED_DEPTH)[f"ndcg@{VALIDATED_DEPTH}"]
-    return float(deep.mean()), figures
+    blended = blend.quality(catalogue, lists)
+    return blended, figures | {f"blended_ndcg@{DEPTH}": blended}
 
 
 def _means(values: dict[str, np.ndarray]) -> dict[str, float]:

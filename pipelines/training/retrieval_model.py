@@ -10,6 +10,7 @@ from recsys.data.arrays import FloatArray
 from recsys.data.baskets import least_basket_weight
 from recsys.data.periods import NARROW, SplitDataset
 from recsys.data.split import TRAIN
+from recsys.evaluation.trending import choose_half_lives
 from recsys.models.export.signatures import Architecture
 from recsys.models.framework import tf, tf_keras
 from recsys.models.optimizer import SparseOptimizer
@@ -63,7 +64,11 @@ class RetrievalModel:
             user_components=users.components,
         )
         profile = DataProfile(
-            data.split.window, data.repeats, least_basket_weight(log, schema.timed)
+            data.split.window,
+            data.repeats,
+            least_basket_weight(log, schema.timed),
+            choose_half_lives(data),
+            data.split.next_basket,
         )
         self.architecture = Architecture(
             replace(towers, static=False), items, users, profile, job.history_encoder

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
+import numpy as np
+
 from recsys.data.periods import SplitDataset
 from recsys.models.export.item_tables import count_tables, vector_tables
 from recsys.models.export.signatures import Architecture, ServingModule, Weights
@@ -76,6 +78,9 @@ class Snapshot:
             plans=plans | {name: ranker.plan for name, ranker in self.rankers.items()},
             served=self.served,
             window=self.data.split.window,
+            horizon=self.data.split.horizon,
+            half_lives=dict(self.module.architecture.profile.half_lives),
+            by_session=self.data.split.is_by_session,
             temperature=self.data.config.retrieval.temperature,
             audience=self.audience,
         )
@@ -84,11 +89,23 @@ class Snapshot:
         items = self.data.items.slice(0, self.data.known[self.period])
         return Catalogue.of(Model(signatures | search, config, variables), items)
 
-    def pipeline(self, stage: Stage = "final", seen: Seen = "auto") -> RecommendationPipeline:
+    def catalogue_at(self, moment: int) -> Catalogue:
+        """At a moment of the next period, as `--refresh-counts` would have it by then."""
+        data, period, catalogue = self.data, self.period + 1, self.catalogue
+        if not moment:
+            return catalogue
+        counts = data.counts_at(catalogue.model.counts, period, int(data.moments(period)[moment]))
+        ids = data.items.column(0)[catalogue.known : data.known[period]].combine_chunks()
+        catalogue = catalogue.extended(ids, data.schema.item_features)
+        listed = (np.arange(len(catalogue)) < catalogue.known) | (counts.sums["users"][:-1] > 0)
+        return replace(catalogue, listed=listed, counts=counts)
+
+    def pipeline(
+        self, moment: int = 0, stage: Stage = "final", seen: Seen = "auto"
+    ) -> RecommendationPipeline:
         """The path that a bundle of this model would serve by; exact if there is no index."""
-        return RecommendationPipeline(
-            self.catalogue, Rules(seen, stage=stage, exact=self.index is None)
-        )
+        rules = Rules(seen, stage=stage, exact=self.index is None)
+        return RecommendationPipeline(self.catalogue_at(moment), rules)
 
 
 class SnapshotBuilder:

@@ -94,10 +94,13 @@ def run_stages(data: SplitDataset, context: Context, read: ReadFacts) -> RunMetr
     retrieval.roll_forward()
     by_row: dict[str, PlacementResult] = {}
     if evaluation is None:
-        if len(examples) > 1:
+        if len(data.split.validation) > 1:
             with timed("ranker_update"):
                 rankers = rankers.retrained("ranker_roll_forward", examples)
         evaluation, by_row = _test(retrieval, rankers, examples, context, timed)
+        if evaluation["verdict"] == "worse" and (lost := evaluation["comparison"]):
+            rankers = replace(rankers, main=rankers.main.overruled(lost["baseline"]))
+            evaluation["served"] = rankers.main.served
         retrieval.roll_forward()
     with timed("ranker_update"):
         rankers = rankers.retrained("ranker_update", examples)
@@ -139,28 +142,29 @@ def _validate(
 
     There is an evaluation only if the log has no test window.
     """
-    data, examples, of_rows = retrieval.data, [], []
+    data, of_rows = retrieval.data, []
+    examples: list[RankingExamples] = []
     for period in data.split.validation:
         with timed("candidates"):
             title = f"Gathering candidates in window {period}"
             window = windows.score_window(retrieval.snapshot(), title, context)
-        examples.append(window.scored.examples)
         with timed("placements"):
             of_rows.append(placements.gather(window.snapshot))
         if period != data.split.validation[-1]:
+            examples += window.examples
             del window
             retrieval.roll_forward()
     snapshot, evaluation = window.snapshot, None
     with timed("ranker"):
         trainer = RankerTrainer(snapshot.module.stages["rank"], context)
-        main = trainer.select(examples, window.holdout, data.config.ranker.epochs)
+        main = trainer.select(examples, window.examples, window.holdout, data.config.ranker.epochs)
         main = trim_candidates(snapshot, main)
     with timed("placements"):
         rows = placements.select(main.added_to(snapshot), main, of_rows, context)
     if data.last in data.split.validation:
         with timed("evaluate"):
             evaluation = windows.evaluate_without_test(snapshot, main)
-    return _Rankers(trainer, main, rows), examples, evaluation
+    return _Rankers(trainer, main, rows), examples + window.examples, evaluation
 
 
 def _test(
@@ -179,7 +183,7 @@ def _test(
         by_row = placements.evaluate(snapshot, rankers.rows, window.holdout)
     for row in by_row.values():
         windows.discount_leaks(row, retrieval.data)
-    examples.append(window.scored.examples)
+    examples += window.examples
     return evaluation, by_row
 
 

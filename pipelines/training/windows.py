@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 from recsys.data.periods import SplitDataset
 from recsys.evaluation.comparison import compare
-from recsys.evaluation.ground_truth import Holdout
+from recsys.evaluation.holdout import Holdout
 from recsys.evaluation.results import Comparison, Evaluation, PlacementResult
 from recsys.evaluation.scoring import ScoredHoldout, score
+from recsys.models.ranking.examples import RankingExamples
+from recsys.pipelines.training.cold_start import hidden_item_examples
 from recsys.pipelines.training.fit import Context
 from recsys.pipelines.training.ranking import SelectedRanker
 from recsys.pipelines.training.snapshot import Snapshot
@@ -19,13 +21,20 @@ class Window:
     snapshot: Snapshot
     holdout: Holdout
     scored: ScoredHoldout
+    hidden: RankingExamples | None = None
+    """Further examples, in which some items pass for new."""
+
+    @property
+    def examples(self) -> list[RankingExamples]:
+        return [self.scored.examples, *filter(None, [self.hidden])]
 
 
 def score_window(snapshot: Snapshot, title: str, context: Context) -> Window:
     holdout = Holdout.of(snapshot.data, snapshot.period + 1)
     with context.progress.stage(title, len(holdout)) as task:
-        scored = score(snapshot.pipeline(), holdout, task.advance, keep_examples=True)
-    return Window(snapshot, holdout, scored)
+        scored = score(snapshot.pipeline, holdout, task.advance, keep_examples=True)
+        hidden = hidden_item_examples(snapshot, holdout)
+    return Window(snapshot, holdout, scored, hidden)
 
 
 def evaluate(window: Window, selected: SelectedRanker) -> Evaluation:
@@ -50,7 +59,7 @@ def discount_leaks(result: Comparison | PlacementResult, data: SplitDataset) -> 
 
 def evaluate_without_test(snapshot: Snapshot, selected: SelectedRanker) -> Evaluation:
     snapshot, users = selected.added_to(snapshot), selected.validation
-    result = evaluate(Window(snapshot, users, score(snapshot.pipeline(), users)), selected)
+    result = evaluate(Window(snapshot, users, score(snapshot.pipeline, users)), selected)
     result["window"] = "validation"
     if result["verdict"] == "better":
         result["verdict"] = "unclear"

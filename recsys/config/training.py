@@ -1,8 +1,8 @@
 """Settings for splitting, training and indexing."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from recsys.config.section import Section
 
@@ -22,9 +22,25 @@ class SplitConfig(Section):
         description="Length of the validation window and of the test window. "
         "Unset: 14, shorter for a short log, longer for a thin one.",
     )
-    max_users: int = Field(
-        default=30_000, ge=1, description="Users sampled from a window for scoring and the ranker."
+    horizon_hours: float | None = Field(
+        default=None,
+        gt=0,
+        le=36_500 * 24,
+        description="How far ahead the lists should be right; at most a window. "
+        "Unset: how long the log's items stay popular.",
     )
+    max_users: int = Field(
+        default=30_000,
+        ge=1,
+        description="Requests sampled from a window for scoring and the ranker.",
+    )
+
+    @model_validator(mode="after")
+    def _horizon_fits(self) -> Self:
+        # The slack allows for rounding, since a run writes both into its `config.toml`.
+        if self.days and self.horizon_hours and self.horizon_hours > 24.001 * self.days:
+            raise ValueError("horizon_hours is longer than days. Lower the one or raise the other")
+        return self
 
 
 class RetrievalConfig(Section):

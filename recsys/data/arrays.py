@@ -37,7 +37,7 @@ def run_starts(values: NDArray[Any]) -> BoolArray:
     return starts
 
 
-def find(sorted_keys: LongArray, keys: LongArray) -> tuple[Indices, BoolArray]:
+def find(sorted_keys: Indices, keys: Indices) -> tuple[Indices, BoolArray]:
     """Where each key is, and whether it is there at all."""
     if not len(sorted_keys):
         return np.zeros(keys.shape, np.int64), np.zeros(keys.shape, bool)

@@ -8,17 +8,21 @@ import numpy as np
 import pyarrow as pa
 
 from recsys.config import Config
-from recsys.data.arrays import BoolArray, Indices, run_starts
+from recsys.data.arrays import BoolArray, Indices, LongArray, run_starts
+from recsys.data.counts import ItemCounts
 from recsys.data.dataset import Attributes, Dataset
 from recsys.data.histories import Histories
 from recsys.data.leaks import leaking_item_columns, leaking_user_columns
 from recsys.data.requests import RawFeatures, Requests, positions_in
-from recsys.data.split import DAY, TRAIN, Split, split_log
+from recsys.data.split import TRAIN, Split, split_log
+from recsys.data.time_scales import DAY, HOUR
 from recsys.errors import InputError
 from recsys.messages import listing
 from recsys.schema import Schema
 
 REPEAT_SHARE = 0.05
+USER_GROUPS, MOST_MOMENTS = 4, 32
+"""Groups of users take turns at the moments, so that one user's horizons do not overlap."""
 WIDE, NARROW, NARROW_FROM = 128, 64, 50_000
 """Wide vectors make better lists; for a large catalogue, they cost too much time and memory."""
 
@@ -66,6 +70,26 @@ class SplitDataset:
             return self.split.cuts[period]
         return int(self.log.time[self.split.period <= period].max())
 
+    def moments(self, period: int) -> LongArray:
+        """The times at which a held-out period's requests are made.
+
+        The first is the end of the period before, and the only one if the horizon is the window.
+        """
+        split, start = self.split, self.end(period - 1)
+        if not (split.cuts and split.window and split.horizon) or split.window < 2 * split.horizon:
+            return np.array([start])
+        count = min(USER_GROUPS * (split.window // split.horizon), MOST_MOMENTS)
+        return start + np.arange(count) * (split.window // count)
+
+    def counts_at(self, counts: ItemCounts, period: int, moment: int) -> ItemCounts:
+        """Bring the `counts` of the period before up to one of this period's moments."""
+        log, periods = self.log, self.split.period
+        is_active = np.zeros(len(log), bool)
+        is_active[log.owner[(periods == period) & (log.time <= moment)]] = True
+        after = is_active[log.owner] & (log.time <= moment)
+        before = log.select(after & (periods < period))
+        return counts.updated(before, log.select(after), self.known[period], moment)
+
     def requests(self, users: Indices, period: int) -> Requests:
         histories = self.until(period).take(users)
         features, has_features = self.user_features.take(users), self.has_features[users]
@@ -83,6 +107,8 @@ class SplitDataset:
         return {
             "method": split.method,
             "window_days": split.window / DAY if split.cuts and split.window else None,
+            "horizon_hours": split.horizon / HOUR if split.horizon else None,
+            "requests": "next_basket" if split.next_basket else "horizon",
             "validation_windows": windows,
             "validation_from": _iso(split.cuts[0]) if split.cuts else None,
             "test_from": _iso(split.cuts[-1]) if split.method == "time" else None,
@@ -128,7 +154,7 @@ def prepare(dataset: Dataset) -> SplitDataset:
         split=split,
         known=known,
         neutral=int((dataset.events.weight == 0).sum()),
-        repeats=people_repeat(log.select(split.period == TRAIN), split.window),
+        repeats=people_repeat(log.select(trained), None if split.is_by_session else split.window),
         items=dataset.items.table.take(order),
         item_features=item_features,
         users=users,
@@ -155,7 +181,8 @@ def _known_early(attributes: Attributes, trained: Indices) -> pa.Table:
 def people_repeat(log: Histories, window: int | None) -> bool:
     """Whether users who come back also come back to items.
 
-    Steps of one visit, such as a view and then a purchase, are not a repeat.
+    Steps of one visit, such as a view and then a purchase, are not a repeat. Without a `window`,
+    as in a log of sessions, every step is a visit.
     """
     log = log.select(log.weight > 0)
     moment = log.time if window else np.arange(len(log.item))
@@ -183,8 +210,14 @@ def _log(dataset: Dataset) -> Histories:
 def _resolved(config: Config, split: Split, items: int) -> Config:
     days = split.window / DAY if split.cuts and split.window else config.split.days
     dim = config.retrieval.dim or (WIDE if items < NARROW_FROM else NARROW)
+    horizon = split.horizon / HOUR if split.horizon else None
+    used = {
+        "method": split.method,
+        "days": days,
+        "horizon_hours": horizon if split.cuts else config.split.horizon_hours,
+    }
     sections = {
-        "split": config.split.model_copy(update={"method": split.method, "days": days}),
+        "split": config.split.model_copy(update=used),
         "retrieval": config.retrieval.model_copy(update={"dim": dim}),
     }
     return config.model_copy(update=sections)

@@ -1,7 +1,7 @@
 """Divides a log into training, validation and test periods."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,24 +9,21 @@ from numpy.typing import NDArray
 from recsys.config.training import SplitConfig
 from recsys.data.arrays import LongArray, run_starts
 from recsys.data.histories import Histories
+from recsys.data.time_scales import DAY as DAY
+from recsys.data.time_scales import HOUR, USUAL_WINDOW, turnover
 from recsys.errors import InputError
 
 TRAIN = 0
-DAY = 86_400_000_000
-DAYS_IN_A_WINDOW = 14
-"""Half-lives are named for the usual window, and scale with the real one."""
-USUAL_WINDOW = DAYS_IN_A_WINDOW * DAY
-EVENTS_IN_A_WINDOW = 10
-"""Without times, an event's age is the number of events that its user had after it."""
-ONE_VISIT = 1 / 28
-"""In windows: events this close belong to one visit."""
 ENOUGH_USERS = 1000
 WIDEST_SHARE = 0.25
 """Widening stops before the held-out windows would take more than this share of the events."""
 MOST_WINDOWS, WANTED_USERS, HELD_SHARE = 5, 15_000, 0.4
 """Validation windows are added while they hold few users and a small share of earlier events."""
+RETURNING_SHARE = 0.2
+"""With fewer returning users than this, a log is one of sessions."""
 BASKETS_PER_WINDOW = 10
 """Without a split by time, a user gives one more validation window for so many baskets."""
+BASKETS_PER_ANSWER, MOST_ANSWERS = 20, 10
 
 Periods = NDArray[np.int8]
 
@@ -47,35 +44,65 @@ class Split:
     cuts: tuple[int, ...] = ()
     """The last moment before each held-out window, if the split is by time."""
     notice: str | None = None
+    horizon: int | None = None
+    """How far ahead a list should be right, in microseconds. At most the window."""
+    next_basket: bool = True
+    """Whether a request follows a user's basket and asks for the next one.
+
+    If not, it comes at a moment of the clock, and asks for all that follows within the horizon.
+    """
 
     @property
     def validation(self) -> range:
         return range(TRAIN + 1, self.last + (self.method == "none"))
 
+    @property
+    def is_by_session(self) -> bool:
+        """Whether the split is by time, in a log whose users do not return."""
+        return self.next_basket and bool(self.cuts)
+
 
 def split_log(log: Histories, timed: bool, config: SplitConfig, seed: int) -> Split:
     """Split by time where that leaves users to judge by, and by each user's last events if not."""
-    if config.method == "time" and not timed:
-        raise InputError(
-            "split.method is 'time', but the log has no time column. "
-            "Name one with data.time, or set split.method=leave_last_out."
-        )
+    for name, needs_time in (
+        ("method", config.method == "time"),
+        ("horizon_hours", config.horizon_hours),
+    ):
+        if needs_time and not timed:
+            raise InputError(
+                f"split.{name} is {getattr(config, name)!r}, but the log has no time column. "
+                f"Name one with data.time, or leave split.{name} unset."
+            )
+    split = _periods(log, timed, config, seed)
+    if split.window is None:
+        return split
+    if config.horizon_hours:
+        return replace(split, horizon=min(_micros(config.horizon_hours, HOUR), split.window))
+    return replace(split, horizon=turnover(log.select(split.period < split.last), split.window))
+
+
+def _periods(log: Histories, timed: bool, config: SplitConfig, seed: int) -> Split:
     held = 1 if config.method == "none" else 2
     window, notice = None, None
     if timed:
-        window = max(1, round(config.days * DAY)) if config.days else _window(log, held)
+        window = _micros(config.days, DAY) if config.days else _first_window(log, held)
+        users = _JudgedUsers.of(log, int(log.time.max()) - held * window, window)
+        if not config.days:
+            shortest = _micros(config.horizon_hours or 0, HOUR)
+            window = max(shortest, _widened(users, window, held))
     if window is not None and config.method != "leave_last_out":
         cuts = tuple(int(log.time.max()) - window * n for n in range(held, 0, -1))
         asked = config.method == "time" or config.days is not None
-        if asked and log.time.min() > cuts[0]:
+        if (asked or config.horizon_hours) and log.time.min() > cuts[0]:
             raise InputError(
-                f"Windows of {window / DAY:g} days leave no events to train on. "
-                "Lower split.days, or set split.method=leave_last_out."
+                f"Windows of {window / DAY:g} days leave no events to train on. Lower "
+                f"split.{'days' if asked else 'horizon_hours'}, or set split.method=leave_last_out."
             )
-        if asked or _returning_users(log, cuts[0], window):
-            cuts = (*_earlier_cuts(log, cuts[0], window), *cuts)
+        if asked or users.count(cuts[0], window):
+            cuts = (*_earlier_cuts(users, cuts[0], window), *cuts)
             period = np.searchsorted(cuts, log.time).astype(np.int8)
-            return Split(config.method or "time", period, len(cuts), window, cuts)
+            method = config.method or "time"
+            return Split(method, period, len(cuts), window, cuts, next_basket=users.newcomers)
         notice = (
             "No user has events both before and in the validation window, so each user's "
             "last events are held out instead of the last days."
@@ -86,42 +113,69 @@ def split_log(log: Histories, timed: bool, config: SplitConfig, seed: int) -> Sp
     return Split("none" if held == 1 else "leave_last_out", period, last, window, notice=notice)
 
 
-def _window(log: Histories, held: int) -> int:
-    """Two weeks, unless that takes too much of the log or holds too few users."""
-    end = int(log.time.max())
+def _micros(count: float, unit: int) -> int:
+    return max(1, round(count * unit))
 
-    def share(window: int) -> float:
-        return float(np.mean(log.time > end - held * window))
 
-    window = max(1, min(USUAL_WINDOW, (end - int(log.time.min())) // 8))
-    while window > 1 and share(window) > 2 * WIDEST_SHARE:
+@dataclass(frozen=True)
+class _JudgedUsers:
+    """The users on whom a window can judge a model."""
+
+    log: Histories
+    newcomers: bool = False
+    """Whether those count who first come in the window, and have events at two times in it."""
+
+    @classmethod
+    def of(cls, log: Histories, cut: int, window: int) -> Self:
+        """Newcomers count where nearly all users of this window are such."""
+        returning, everybody = (cls(log, each).count(cut, window) for each in (False, True))
+        return cls(log, returning < RETURNING_SHARE * everybody)
+
+    def count(self, cut: int, window: int) -> int:
+        log = self.log
+        inside = np.flatnonzero((log.time > cut) & (log.time <= cut + window))
+        first = log.time[log.offsets[log.owner[inside]]]
+        judged = inside[first < log.time[inside] if self.newcomers else first <= cut]
+        return int(run_starts(log.owner[judged]).sum())
+
+
+def _share(log: Histories, span: int) -> float:
+    """Of the events, in the last `span` of the log."""
+    return float(np.mean(log.time > log.time.max() - span))
+
+
+def _first_window(log: Histories, held: int) -> int:
+    """Two weeks, unless that takes too much of the log."""
+    window = max(1, min(USUAL_WINDOW, int(np.ptp(log.time)) // 8))
+    while window > 1 and _share(log, held * window) > 2 * WIDEST_SHARE:
         window //= 2
-    enough = min(ENOUGH_USERS, len(log) // 4)
+    return window
+
+
+def _widened(users: _JudgedUsers, window: int, held: int) -> int:
+    """Doubled while it holds too few users."""
+    log = users.log
+    end, enough = int(log.time.max()), min(ENOUGH_USERS, len(log) // 4)
     while (
-        _returning_users(log, end - held * window, window) < enough
-        and share(2 * window) <= WIDEST_SHARE
+        users.count(end - held * window, window) < enough
+        and _share(log, 2 * held * window) <= WIDEST_SHARE
     ):
         window *= 2
     return window
 
 
-def _earlier_cuts(log: Histories, cut: int, window: int) -> list[int]:
+def _earlier_cuts(judged: _JudgedUsers, cut: int, window: int) -> list[int]:
     """From a single window, a ranker would learn which items happened to do well in it."""
     cuts: list[int] = []
-    users, before_test = _returning_users(log, cut, window), np.sum(log.time <= cut + window)
+    times = judged.log.time
+    users, before_test = judged.count(cut, window), np.sum(times <= cut + window)
     while len(cuts) + 1 < MOST_WINDOWS and users < WANTED_USERS:
         cut -= window
-        more = _returning_users(log, cut, window)
-        if not more or np.sum(log.time <= cut) < (1 - HELD_SHARE) * before_test:
+        more = judged.count(cut, window)
+        if not more or np.sum(times <= cut) < (1 - HELD_SHARE) * before_test:
             break
         cuts, users = [cut, *cuts], users + more
     return cuts
-
-
-def _returning_users(log: Histories, cut: int, window: int) -> int:
-    inside = log.owner[(log.time > cut) & (log.time <= cut + window)]
-    users = inside[run_starts(inside)]
-    return int((log.time[log.offsets[users]] <= cut).sum())
 
 
 def _last_baskets(
@@ -144,6 +198,9 @@ def _last_baskets(
     first_period[chosen[np.argsort(draw[1, chosen])[most:]]] = TRAIN
     spare = np.where(first_period, baskets // BASKETS_PER_WINDOW, 0)
     added = _added_windows(spare[first_period > TRAIN])
+    # A long history gives each validation window several baskets, and the test window one.
+    size = (baskets // BASKETS_PER_ANSWER).clip(1, MOST_ANSWERS)[log.owner]
+    later = -(-later // size) if held > 1 else later // size
     given = np.minimum(first_period + np.minimum(spare, added), baskets - 1)
     period = np.where(later < given[log.owner], first_period[log.owner] + added - later, TRAIN)
     return period.astype(np.int8), held + added

@@ -7,7 +7,8 @@ from recsys.data.baskets import basket_events
 from recsys.data.histories import Histories
 from recsys.data.periods import SplitDataset
 from recsys.data.requests import ItemLists, Requests
-from recsys.evaluation.ground_truth import GroundTruth, Holdout
+from recsys.evaluation.ground_truth import GroundTruth
+from recsys.evaluation.holdout import Holdout
 from recsys.plan import Placement
 
 MOST_BASKETS, CART_ITEMS = 2000, 3
@@ -52,6 +53,8 @@ def basket_holdout(data: SplitDataset, period: int, least_weight: float) -> Hold
     rest = ItemLists.of(request[~given & later], row[~given & later], everybody)
     count = len(rest.rows)
     relevant = Histories(rest.offsets, rest.rows, np.zeros(count, np.int64), np.ones(count, "f4"))
-    holdout = Holdout(Requests.anonymous(cart, data.schema.user_features), GroundTruth(relevant))
+    holdout = Holdout.plain(
+        Requests.anonymous(cart, data.schema.user_features), GroundTruth(relevant)
+    )
     is_whole = (rest.lengths > 0).reshape(-1, 2).all(1)
     return holdout.take(np.flatnonzero(np.repeat(is_whole, 2)))

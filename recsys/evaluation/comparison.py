@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from recsys.data.arrays import find
-from recsys.evaluation.ground_truth import GroundTruth, Holdout
+from recsys.data.arrays import IntArray, find
+from recsys.evaluation.ground_truth import GroundTruth
+from recsys.evaluation.holdout import Holdout
 from recsys.evaluation.metrics import NDCG, K, accuracy, coverage, novelty
 from recsys.evaluation.results import (
     Comparison,
     Difference,
     Interval,
+    NewItemShares,
     PlacementResult,
     Served,
     Slice,
@@ -33,8 +35,12 @@ HEAD_SHARE = 0.1
 def compare(
     scored: ScoredHoldout, holdout: Holdout, catalogue: Catalogue, remedy: str, unit: str = "user"
 ) -> Comparison:
-    """`remedy` says what to change if there are too few users to tell."""
+    """On one request of each user. `remedy` says what to change if there are too few to tell."""
+    once = holdout.one_for_each_user()
+    scored, holdout = scored.take(once), holdout.take(once)
     users_of_item = np.rint(np.expm1(catalogue.item_scores("popular")))
+    items = max(len(catalogue), *(int(lists.max(initial=0)) + 1 for lists in scored.lists.values()))
+    users_of_item = np.pad(users_of_item, (0, items - len(catalogue)))
     columns: dict[tuple[str, str], np.ndarray] = {}
     for system, lists in scored.lists.items():
         values = accuracy(lists, holdout.truth) | {f"novelty@{K}": novelty(lists, users_of_item)}
@@ -49,7 +55,7 @@ def compare(
         figures.setdefault(system, {})[metric] = interval
     overall = figures.pop("")
     for system, lists in scored.lists.items():
-        share = coverage(lists, len(catalogue)) if len(holdout) else None
+        share = coverage(lists, items) if len(holdout) else None
         figures[system][f"coverage@{K}"] = {"value": share, "low": share, "high": share}
     word, sentence = verdict(overall["difference"], rival, len(holdout), remedy, unit)
     lead: Difference = {"baseline": rival, "metric": NDCG, "difference": overall["difference"]}
@@ -61,6 +67,7 @@ def compare(
             source: float(shares.sum()) / max(len(holdout), 1)
             for source, shares in scored.recall_by_source.items()
         },
+        "new_items": _new_items(scored.lists["final"], holdout.truth, users_of_item),
         "slices": _slices(scored, holdout, users_of_item),
         "comparison": lead if len(holdout) else None,
         "verdict": word,
@@ -85,6 +92,14 @@ def compare_by_item(
         "metric": metric,
         "served": served,
     }
+
+
+def _new_items(lists: IntArray, truth: GroundTruth, users_of_item: np.ndarray) -> NewItemShares:
+    def share(rows: IntArray) -> float:
+        is_new = np.append(users_of_item == 0, True)[np.minimum(rows, len(users_of_item))]
+        return float(is_new.sum()) / max(len(rows), 1)
+
+    return {"places": share(lists[lists >= 0]), "choices": share(truth.relevant.item)}
 
 
 def _slices(

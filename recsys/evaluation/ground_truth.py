@@ -8,8 +8,6 @@ import numpy as np
 
 from recsys.data.arrays import BoolArray, FloatArray, Indices, IntArray, LongArray, find, pair_keys
 from recsys.data.histories import Histories
-from recsys.data.periods import SplitDataset
-from recsys.data.requests import Requests
 
 
 @dataclass(frozen=True)
@@ -57,40 +55,3 @@ class GroundTruth:
         place = best_last.later_events()
         worth = np.where(place < k, best_last.weight / np.log2(place + 2.0), 0)
         return np.bincount(best_last.owner, worth, len(self))
-
-
-@dataclass(frozen=True)
-class Holdout:
-    """Users as they stood before a window, and what they chose in it."""
-
-    requests: Requests
-    truth: GroundTruth
-
-    @classmethod
-    def of(cls, data: SplitDataset, period: int) -> Self:
-        """The users who were active in that period, as they stood before it."""
-        later = data.log.select(data.split.period == period)
-        users = np.flatnonzero(later.lengths)
-        requests = data.requests(users, period - 1)
-        truth = GroundTruth.of(later.take(users), requests.histories, data.repeats)
-        return cls(requests, truth).sample(data.config.split.max_users, data.config.seed)
-
-    def __len__(self) -> int:
-        return len(self.requests)
-
-    def take(self, users: Indices) -> Self:
-        return type(self)(self.requests.take(users), self.truth.take(users))
-
-    def only_new(self) -> Self:
-        """Only the relevant items that are new to their user, and the users who have any."""
-        truth = self.truth.only(~find(np.sort(self.requests.histories.keys()), self.truth.keys)[1])
-        return type(self)(self.requests, truth).take(np.flatnonzero(truth.relevant.lengths))
-
-    def sample(self, most: int, seed: int) -> Self:
-        return self.take(self.sampled_users(most, seed))
-
-    def sampled_users(self, most: int, seed: int) -> Indices:
-        """At most `most` of the users who are known and have a relevant item, in a random order."""
-        known = (self.requests.histories.lengths > 0) | self.requests.has_features
-        users = np.flatnonzero(known & (self.truth.relevant.lengths > 0))
-        return np.random.default_rng(seed).permutation(users)[:most]

@@ -13,6 +13,7 @@ _NAMES = {
     "final": "the final list",
     "popular": "most popular",
     "item_knn": "item kNN",
+    "next_item": "the next-item rule",
     "ranker": "the ranker",
     "blend": "a blend",
     "audience_model": "the audience model",
@@ -49,6 +50,15 @@ class Slice(TypedDict):
     values: dict[str, float]
 
 
+class NewItemShares(TypedDict):
+    """Of items that nobody had chosen when the model was trained."""
+
+    places: float
+    """Their share of the places in the final lists."""
+    choices: float
+    """Their share of the relevant items."""
+
+
 class Comparison(TypedDict):
     """All systems on one holdout."""
 
@@ -57,6 +67,7 @@ class Comparison(TypedDict):
     """By system, and then by metric."""
     candidate_recall: Interval
     candidate_recall_by_source: dict[str, float]
+    new_items: NewItemShares
     slices: dict[str, list[Slice]]
     comparison: Difference | None
     verdict: Verdict

@@ -3,12 +3,15 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
+from typing import Self
 
 import numpy as np
 
-from recsys.data.arrays import IntArray
-from recsys.evaluation.ground_truth import Holdout
+from recsys.data.arrays import Indices, IntArray
+from recsys.evaluation.holdout import Holdout
 from recsys.evaluation.metrics import K, top
+from recsys.models.framework import tf
 from recsys.models.ranking.examples import RankingExamples
 from recsys.plan import SIGNATURES, Placement
 from recsys.serving.engine.pipeline import RecommendationPipeline
@@ -28,20 +31,27 @@ class ScoredHoldout:
     """The share of each user's relevant items that a source proposed, alone or with others."""
     examples: RankingExamples
 
+    def take(self, which: Indices) -> Self:
+        """These requests' lists and recalls. The examples stay whole."""
+        lists = {system: rows[which] for system, rows in self.lists.items()}
+        by_source = {source: shares[which] for source, shares in self.recall_by_source.items()}
+        return type(self)(lists, self.candidate_recall[which], by_source, self.examples)
+
 
 def score(
-    pipeline: RecommendationPipeline,
+    pipeline_at: Callable[[int], RecommendationPipeline],
     holdout: Holdout,
     advance: Callable[[int], None] = lambda users: None,
     keep_examples: bool = False,
     placement: Placement = "recommend",
 ) -> ScoredHoldout:
-    """Each baseline's best items are among the candidates, so its list is the whole catalogue's.
+    """Serve each request by the pipeline of its moment.
 
+    Each baseline's best items are among the candidates, so its list is the whole catalogue's.
     A tie puts a relevant item last in a model's list. A baseline's ties go by row, also where
     it is served, or it would lose to itself.
     """
-    config = pipeline.catalogue.model.config
+    config = pipeline_at(0).catalogue.model.config
     plan, served = config.plans[SIGNATURES[placement]], config.served_for(placement)
     lists = {
         system: np.empty((len(holdout), K), np.int32)
@@ -50,8 +60,7 @@ def score(
     recall, examples = np.empty(len(holdout)), []
     by_source = {source.name: np.empty(len(holdout)) for source in plan.sources}
 
-    def score_some(start: int) -> tuple[int, RankingExamples]:
-        users = np.arange(start, min(start + USERS_AT_ONCE, len(holdout)))
+    def score_some(pipeline: RecommendationPipeline, users: Indices) -> tuple[int, RankingExamples]:
         part = holdout.take(users)
         ranked = pipeline.candidates(part.requests, placement)
         gains, relevant = part.truth.gains(ranked.rows), part.truth.relevant.lengths
@@ -65,15 +74,21 @@ def score(
             shares[users] = ((gains > 0) & ranked.proposed_by(source)).sum(1) / relevant
         worth = (gains / part.truth.ideal(K)[:, None]).astype(np.float32)
         kept = worth.any(1) & keep_examples
-        features = ranked.features[kept].astype(np.float16)
-        columns = ranked.rows[kept], features, ranked.scorers[kept], worth[kept]
-        return len(users), RankingExamples(users[kept], *columns)
+        real = (ranked.rows >= 0) & kept[:, None]
+        features = tf.cast(ranked.features[real], tf.float16).numpy()
+        columns = ranked.rows[real], features, ranked.scorers[real], worth[real]
+        return len(users), RankingExamples(users[kept], real.sum(1)[kept], *columns)
 
     pool = ThreadPoolExecutor(THREADS)
     try:
-        for users, found in pool.map(score_some, range(0, max(len(holdout), 1), USERS_AT_ONCE)):
-            examples.append(found)
-            advance(users)
+        for moment in np.unique(holdout.moments).tolist() or [0]:
+            places = np.flatnonzero(holdout.moments == moment)
+            # A batch is padded to its longest history.
+            places = places[np.argsort(holdout.requests.histories.lengths[places], kind="stable")]
+            batches = np.split(places, range(USERS_AT_ONCE, len(places), USERS_AT_ONCE))
+            for users, found in pool.map(partial(score_some, pipeline_at(moment)), batches):
+                examples.append(found)
+                advance(users)
     finally:
         pool.shutdown(cancel_futures=True)
     return ScoredHoldout(lists, recall, by_source, RankingExamples.joined(examples))

@@ -25,8 +25,9 @@ class ValidationSet:
 
     def measure(self, scores: FloatArray) -> dict[str, float]:
         examples = self.examples
-        lists = top(examples.rows, scores, examples.gains)
-        values = accuracy(lists, self.truth.take(examples.users))
+        rows, gains = examples.padded(examples.rows, -1), examples.padded(examples.gains)
+        lists = top(rows, examples.padded(scores), gains)
+        values = accuracy(lists, self.truth.take(examples.requests))
         return {name: float(v.sum()) / max(len(self.truth), 1) for name, v in values.items()}
 
     def scorer(self, name: str) -> FloatArray:
@@ -34,7 +35,8 @@ class ValidationSet:
 
     def spread(self, scores: FloatArray) -> float:
         """How far scores usually lie apart within one user's candidates."""
-        return float(np.std(scores, axis=1, where=self.examples.rows >= 0).mean())
+        padded = self.examples.padded(scores, np.nan)
+        return float(np.nanstd(padded, axis=1).mean())
 
 
 def choose_served(quality: Mapping[str, np.ndarray], default: str) -> Served:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from recsys.data.split import EVENTS_IN_A_WINDOW
+from recsys.data.time_scales import EVENTS_IN_A_WINDOW
 from recsys.models.framework import tf
 from recsys.models.tables import DataProfile, Tables
 

@@ -1,17 +1,19 @@
 """What is known of the items at one moment: arrays that are fitted in NumPy and read in a graph."""
 
+import copy
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from recsys.data.arrays import BoolArray, FloatArray
 from recsys.data.baskets import baskets_of
+from recsys.data.counts import ItemCounts
 from recsys.data.histories import Histories
-from recsys.data.split import EVENTS_IN_A_WINDOW
+from recsys.data.time_scales import ages_of, half_lives
 from recsys.models.columns import Columns
 from recsys.models.framework import tf
 
@@ -29,6 +31,10 @@ class DataProfile:
     """Whether people come back to items."""
     basket_weight: float = 0
     """The weight from which a positive event counts towards a basket."""
+    half_lives: Mapping[str, float] = field(default_factory=half_lives)
+    """Of the decayed counts, in windows."""
+    next_basket: bool = False
+    """Whether requests ask for a user's next basket, as in a log of sessions."""
 
 
 @dataclass(frozen=True)
@@ -43,9 +49,12 @@ class KnownEvents:
     @cached_property
     def ages(self) -> FloatArray:
         """Each event's age in windows."""
-        log, window = self.log, self.profile.window
-        ages = (self.end - log.time) / window if window else log.later_events() / EVENTS_IN_A_WINDOW
-        return ages.astype(np.float32)
+        return ages_of(self.log, self.end, self.profile.window)
+
+    @cached_property
+    def counts(self) -> ItemCounts:
+        scales = self.profile.window, self.profile.half_lives
+        return ItemCounts.of(self.log, self.items, self.end, *scales, self.is_latest)
 
     @cached_property
     def baskets(self) -> Histories:
@@ -72,8 +81,17 @@ class Tables:
     def __init__(self, like: Mapping[str, Table]) -> None:
         self._columns = {name: list(t) for name, t in like.items() if isinstance(t, Mapping)}
         self.variables = {name: _resizable(table) for name, table in like.items()}
+        self._given: Mapping[str, tf.Tensor] = {}
+
+    def replaced(self, **tables: tf.Tensor) -> Self:
+        """With these tensors in place of the variables of their names."""
+        changed = copy.copy(self)
+        changed._given = tables
+        return changed
 
     def __getitem__(self, name: str) -> tf.Tensor:
+        if name in self._given:
+            return self._given[name]
         # Gathering from the variable itself would make every later read copy it.
         return self.variables[name].read_value()
 

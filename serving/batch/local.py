@@ -30,15 +30,16 @@ class LocalRunner:
     @cached_property
     def service(self) -> "Service":
         from recsys.serving.bundle.load import open_bundle
+        from recsys.serving.engine.offer import catalogue_of, with_events
         from recsys.serving.engine.pipeline import RecommendationPipeline
-        from recsys.serving.engine.service import Service, catalogue_of, fresh_of
+        from recsys.serving.engine.service import Service
 
         inputs = self.plan.inputs
         bundle = open_bundle(inputs.folder, inputs.manifest)
         # Users come in order of id, so no history is needed twice.
         bundle.users.cache_bytes = 0
         catalogue = catalogue_of(bundle, inputs.current_items)
-        fresh = None if inputs.events is None else fresh_of(catalogue, inputs.events)
+        catalogue, fresh = with_events(bundle, catalogue, inputs.events, inputs.refresh_counts)
         return Service(bundle, RecommendationPipeline(catalogue, self.plan.spec.rules), fresh)
 
     def make(self, number: int) -> tuple[pa.Table, JobStats]:

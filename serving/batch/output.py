@@ -57,8 +57,7 @@ def check_output(out: Place, spec: JobSpec) -> None:
 
 def input_files(spec: JobSpec) -> dict[str, str]:
     """All that a job reads but the model, by the name of its field."""
-    named = vars(spec.paths) | {"id_file": spec.id_file}
-    return {name: path for name, path in named.items() if name != "run" and path is not None}
+    return spec.paths.files | ({} if spec.id_file is None else {"id_file": spec.id_file})
 
 
 def _check_path(out: Location) -> None:

@@ -105,6 +105,12 @@ class Plan:
             for flag, ids in named.items()
             if (unknown := pc.unique(ids.filter(self.inputs.unknown(ids))).to_pylist())
         ]
+        if (
+            self.spec.command == "trending"
+            and self.inputs.events is not None
+            and not self.inputs.refresh_counts
+        ):
+            told.append("Fresh events do not move this list. For that, add --refresh-counts.")
         return self.inputs.notices([self.spec.rules]) + self._remarks + told
 
     @cached_property
@@ -113,7 +119,8 @@ class Plan:
         spec, inputs, plain = self.spec, self.inputs, asdict(Rules())
         rules = {n: v for n, v in asdict(spec.rules).items() if n in _FIRST_RULES or v != plain[n]}
         named = None if spec.is_for_all else _hash(pa.table([self._owners.others], ["id"]))
-        more = {"--with": list(spec.options.columns), "--explain": spec.options.explain} | {
+        more = {"--with": list(spec.options.columns), "--explain": spec.options.explain}
+        more |= {"--refresh-counts": inputs.refresh_counts} | {
             _PAIR_FLAGS[name]: _hash(table.pairs()) for name, table in self.pairs.given.items()
         }
         return {

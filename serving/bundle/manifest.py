@@ -54,6 +54,12 @@ class ServingConfig(Record):
     """What validation chose for each placement: `ranker`, `blend` or a scorer."""
     window: int | None = None
     """Microseconds in a window. None in a log without times, and in format 1."""
+    horizon: int | None = None
+    """How far ahead the lists should be right, in microseconds."""
+    half_lives: dict[str, float] = Field(default_factory=dict)
+    """Of the decayed counts, in windows, in the order of their columns."""
+    by_session: bool = False
+    """Whether users do not return, so that the model is judged on sessions from their start."""
     temperature: float = 0.1
     """A cosine of the towers over this is a logit."""
     audience: AudienceModel | None = None

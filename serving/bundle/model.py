@@ -15,10 +15,11 @@ import tensorflow as tf
 from scipy import sparse
 
 from recsys.data.arrays import BoolArray, FloatArray, IntArray, LongArray
+from recsys.data.counts import ItemCounts
 from recsys.data.links import link_matrix
 from recsys.data.requests import RawFeatures, Requests
 from recsys.errors import RecsysError
-from recsys.plan import RankingPlan
+from recsys.plan import RankingPlan, at_a_moment
 from recsys.serving.bundle.manifest import ServingConfig
 
 Signatures = Mapping[str, Callable[..., Mapping[str, Any]]]
@@ -87,6 +88,13 @@ class Model:
         """Each known item's `vectors` and global sources' scores, and an empty `new_items`."""
         return self.call("item_tables")
 
+    @cached_property
+    def counts(self) -> ItemCounts:
+        """As they stood when training ended."""
+        config = self.config
+        sums = self.tables["count_sums"]
+        return ItemCounts.stored(sums, config.end or 0, config.window, config.half_lives)
+
     def links(self, source: str) -> sparse.csr_matrix:
         """The item-to-item matrix that a source follows."""
         if source not in self._links:
@@ -118,7 +126,8 @@ class Model:
     ) -> Ranked:
         """Score the `proposed` rows, and those that the history sources add."""
         inputs |= {"allowed": eligible.allowed, "banned": eligible.banned}
-        found = self.call(signature, **self._inputs(requests), **inputs)
+        called = at_a_moment(signature) if "counts" in inputs else signature
+        found = self.call(called, **self._inputs(requests), **inputs)
         # A model of format 1 does not say where its own candidates come from.
         sources = found["sources"] if "sources" in found else np.zeros_like(found["rows"])
         scores = found["scores"], found["rules"], found["features"]

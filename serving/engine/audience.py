@@ -15,7 +15,7 @@ from scipy import sparse
 from recsys.data.arrays import BoolArray, FloatArray, IntArray, run_starts
 from recsys.data.histories import Histories
 from recsys.data.requests import Requests
-from recsys.data.split import EVENTS_IN_A_WINDOW, ONE_VISIT, USUAL_WINDOW
+from recsys.data.time_scales import EVENTS_IN_A_WINDOW, ONE_VISIT, USUAL_WINDOW
 from recsys.plan import AudienceModel
 from recsys.serving.engine.catalogue import Catalogue
 from recsys.serving.engine.pipeline import ruled_out
@@ -148,9 +148,11 @@ class Audience:
         return found
 
     def _ages(self, events: Histories) -> np.ndarray:
-        if self._config.end is None:
+        if self._catalogue.end is None:
             return events.later_events() / EVENTS_IN_A_WINDOW
-        return np.maximum(self._config.end - events.time, 0) / (self._config.window or USUAL_WINDOW)
+        return np.maximum(self._catalogue.end - events.time, 0) / (
+            self._config.window or USUAL_WINDOW
+        )
 
     def holds(self, keys: np.ndarray, users: int) -> BoolArray:
         """`[users, items]`: whether a pair is among these keys."""

@@ -114,6 +114,14 @@ class Batch:
             if source.kind == "nearest":
                 depth = max(k, source.budget)
                 found[place], _ = self.searches.first_stage(self.queries, *asking, depth)
+            elif (
+                source.kind == "new"
+                and self.queries is not None
+                and len(self.searches.nearest.new.rows)
+            ):
+                found[place], _ = self.searches.nearest.new.top(
+                    self.queries, *asking, source.budget
+                )
             elif source.kind == "global":
                 found[place], _ = self.searches.by_score(source.name).top(*asking, source.budget)
         return found
@@ -133,6 +141,7 @@ class Batch:
             queries=self.queries,
             proposed=proposed,
             new_items=self.searches.catalogue.new_items,
+            **self.searches.catalogue.moment,
         )
 
     def _with_sources(self, ranked: Ranked, proposals: dict[int, IntArray]) -> Ranked:

@@ -10,6 +10,7 @@ import pyarrow as pa
 import tensorflow as tf
 
 from recsys.data.arrays import BoolArray, FloatArray, Indices, IntArray
+from recsys.data.counts import ItemCounts
 from recsys.data.requests import RawFeatures, positions_in
 from recsys.schema import Feature
 from recsys.serving.bundle.model import Model
@@ -26,6 +27,10 @@ class Catalogue:
     listed: BoolArray
     new_items: tf.Tensor
     """What `encode_items` made of the new items."""
+    is_current: bool = False
+    """Whether the user has said which items are on offer today."""
+    counts: ItemCounts | None = None
+    """For every row, if they are newer than the model's."""
 
     @classmethod
     def of(cls, model: Model, items: pa.Table) -> Self:
@@ -56,7 +61,31 @@ class Catalogue:
             self.model.encode_items(RawFeatures.of(new.slice(start, ENCODED_AT_ONCE), features))
             for start in range(0, len(new), ENCODED_AT_ONCE)
         ]
-        return type(self)(self.model, pa.table(columns), places >= 0, tf.concat(parts, 0))
+        return type(self)(self.model, pa.table(columns), places >= 0, tf.concat(parts, 0), True)
+
+    def extended(self, ids: pa.Array, features: Sequence[Feature]) -> Self:
+        """Also offer new items of which only the `ids` are known."""
+        new = pa.table({"item_id": ids})
+        table = pa.concat_tables([self.table, new], promote_options="default")
+        blank = self.model.encode_items(RawFeatures.of(new, features))
+        listed = np.pad(self.listed, (0, len(ids)), constant_values=True)
+        return type(self)(self.model, table, listed, tf.concat([self.new_items, blank], 0))
+
+    @property
+    def end(self) -> int | None:
+        """The time of the latest event that is counted; None in a log without times."""
+        end = self.model.config.end
+        return end if end is None or self.counts is None else self.counts.end
+
+    @cached_property
+    def moment(self) -> dict[str, tf.Tensor]:
+        """The `counts` and `now` of a request. A model of format 1 takes neither."""
+        if "counts" not in self.model.tables:
+            return {}
+        table = self.model.tables["counts"]
+        if self.counts is not None:
+            table = np.stack(list(self.counts.features().values()), 1)
+        return {"counts": tf.constant(table), "now": tf.constant(self.end or 0, tf.int64)}
 
     def __len__(self) -> int:
         return len(self.table)
@@ -88,5 +117,7 @@ class Catalogue:
         return vectors
 
     def item_scores(self, source: str) -> FloatArray:
-        """Every row's score by a global source such as `trending`; 0 for new items."""
+        """Every row's score by a global source such as `trending`; 0 for uncounted items."""
+        if self.counts is not None and source in (scores := self.counts.item_scores()):
+            return scores[source]
         return np.pad(self.model.tables[source], (0, len(self) - self.known))

@@ -12,6 +12,11 @@ from recsys.data.dataset import Events
 from recsys.data.histories import NO_TIME, Histories
 
 
+def chosen_item_ids(events: Events) -> pa.Array:
+    """Of the items with a positive event."""
+    return events.item_ids.take(np.unique(events.item[events.weight > 0]))
+
+
 @dataclass(frozen=True)
 class FreshEvents:
     """Fresh events by user."""

@@ -11,8 +11,10 @@ import pyarrow.parquet as pq
 
 from recsys.data.dataset import Events
 from recsys.data.ingest.read import read_events, read_items
+from recsys.errors import InputError
 from recsys.serving.bundle.manifest import ITEMS, Manifest, read_manifest
 from recsys.serving.engine.catalogue_checks import check_successor, column_notices
+from recsys.serving.engine.fresh_events import chosen_item_ids
 from recsys.serving.engine.rules import ListOptions, Rules
 from recsys.serving.registry.locate import find_bundle, local_copy
 from recsys.storage import Location
@@ -30,6 +32,14 @@ class InputPaths:
     cart: str | None = None
     candidates: str | None = None
     exclude_pairs: str | None = None
+    refresh_counts: bool = False
+    """Whether the `events` also count towards what is trending."""
+
+    @property
+    def files(self) -> dict[str, str]:
+        """Those that are given beside the model, by the name of their field."""
+        named = vars(self).items()
+        return {name: path for name, path in named if name != "run" and isinstance(path, str)}
 
 
 @dataclass(frozen=True)
@@ -47,15 +57,19 @@ class Inputs:
     current_items: pa.Table | None = None
     remarks: tuple[str, ...] = ()
     """What the reader said about today's items."""
+    refresh_counts: bool = False
 
     @classmethod
     def read(cls, paths: InputPaths) -> Self:
         origin = find_bundle(paths.run)
         folder = local_copy(origin)
         manifest = read_manifest(folder)
+        if paths.refresh_counts:
+            check_refresh(manifest, paths.events, "--refresh-counts", "--events FILE")
         with pq.ParquetFile(folder / ITEMS) as file:
             trained_ids = file.read(["item_id"]).column(0).combine_chunks()
             inputs = cls(origin, folder, manifest, trained_ids, file.schema_arrow)
+        inputs = replace(inputs, refresh_counts=paths.refresh_counts)
         return inputs.with_files(paths.events, paths.items)
 
     def with_files(self, events: str | None, items: str | None) -> Self:
@@ -78,9 +92,11 @@ class Inputs:
         )
 
     def unknown(self, item_ids: pa.Array) -> pa.Array:
-        """Whether each id is neither the model's nor today's."""
-        trained, listed = (pc.is_in(item_ids, ids) for ids in (self.trained_ids, self.listed_ids))
-        return pc.invert(pc.or_(trained, listed))
+        """Whether each id is neither the model's, nor today's, nor brought in by fresh events."""
+        known = [self.trained_ids, self.listed_ids]
+        if self.refresh_counts and self.events is not None and self.current_items is None:
+            known.append(chosen_item_ids(self.events))
+        return pc.invert(pc.is_in(item_ids, pa.chunked_array(known, pa.string())))
 
     def check(self, rules: Rules, options: ListOptions | None = None) -> None:
         """Refuse rules that do not fit the item columns."""
@@ -126,7 +142,15 @@ class Inputs:
         unknown = self.unknown(self.events.item_ids).take(self.events.item).true_count
         ignored = self.events.rejected | ({UNKNOWN_ITEM: unknown} if unknown else {})
         text = f"Fresh events: {len(self.events) - unknown:,} used"
+        if self.refresh_counts:
+            text += " and counted"
         return [*self.events.notices, f"{text}, {_told(ignored)}." if ignored else f"{text}."]
+
+
+def check_refresh(manifest: Manifest, events: object, option: str, remedy: str) -> None:
+    manifest.require(option)
+    if events is None:
+        raise InputError(f"{option} counts fresh events, and none are given. Add {remedy}.")
 
 
 def _told(ignored: Mapping[str, int]) -> str:

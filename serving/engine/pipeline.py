@@ -56,7 +56,7 @@ class RecommendationPipeline:
 
     def similar(self, requests: Requests, options: ListOptions) -> Entries:
         """The items nearest to the one item of each request's cart."""
-        cart = _as_events(requests, self._model.config.end)
+        cart = _as_events(requests, self.catalogue.end)
         eligible = self._eligible(requests, options)
         queries = self.catalogue.vectors(cart.item)
         return self._cut(Batch(self._searches, eligible, requests, cart, queries), options)
@@ -83,7 +83,9 @@ class RecommendationPipeline:
         if requests.cart is not None and requests.has_cart.all():
             # The ranker of carts learned from carts alone.
             blank = requests.features.blank()
-            requests = replace(requests, histories=_as_events(requests, config.end), features=blank)
+            requests = replace(
+                requests, histories=_as_events(requests, self.catalogue.end), features=blank
+            )
             placement = of_cart
         queries = self._model.encode_query(requests, self.catalogue.new_items)
         used = placement if rules.stage == "final" else None

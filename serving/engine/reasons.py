@@ -13,6 +13,8 @@ from recsys.serving.engine.search import values_at
 from recsys.serving.engine.selection import Selection
 
 REASONS: tuple[Reason, ...] = get_args(Reason)
+MIXTURES = ("ranker", "blend", "next_item")
+"""What may be served that draws on several sources."""
 COMPARED_EVENTS = 20
 NOT_PROPOSED = 10**6
 """Added to an item's rank in a source that knows it, but did not propose it."""
@@ -39,7 +41,7 @@ def explain(batch: Batch, selection: Selection) -> tuple[IntArray, IntArray]:
         tell(rows >= 0, "similar_to", _nearest_event(batch, rows))
     elif batch.searches.model.config.end is not None:
         tell(batch.searches.by_score("trending").scores[rows] > TRENDING_FROM, "trending")
-    if batch.placement is not None and batch.served in ("ranker", "blend", "buy_again"):
+    if batch.placement is not None and batch.served in (*MIXTURES, "buy_again"):
         last = events.last_feedback()
         own = np.sort(last.keys()[last.weight > 0])
         tell(find(own, pair_keys(batch.users[:, None], rows))[1], "bought_before", rows)
@@ -58,7 +60,7 @@ def _placing_sources(batch: Batch, selection: Selection) -> IntArray:
 def _best_source(batch: Batch, ranked: Ranked) -> IntArray:
     """Of the sources that proposed a candidate, the one in whose order it comes first."""
     ranks = np.full((*ranked.rows.shape, len(ranked.plan.sources)), np.inf)
-    is_simple = batch.served in ranked.plan.scorers
+    is_simple = batch.served not in MIXTURES
     for place, source in enumerate(ranked.plan.sources):
         is_served = batch.served in (source.name, source.signal)
         # A baseline orders by its own signal, and then by popularity.
@@ -73,6 +75,8 @@ def _best_source(batch: Batch, ranked: Ranked) -> IntArray:
         rank = np.argsort(np.argsort(-values, axis=1), axis=1)
         rank += NOT_PROPOSED * ~ranked.proposed_by(source.name)
         knows = (values > 0) | (source.kind == "nearest")
+        if source.kind == "new":
+            knows = ranked.proposed_by(source.name)
         ranks[..., place] = np.where(knows, -1 if is_served else rank, np.inf)
     return np.where(np.isfinite(ranks).any(2), ranks.argmin(2), -1).astype(np.int32)
 
@@ -80,7 +84,7 @@ def _best_source(batch: Batch, ranked: Ranked) -> IntArray:
 def _cause(batch: Batch, source: PlannedSource, rows: IntArray) -> IntArray | int:
     if source.linked_events:
         return _strongest_link(batch, source, rows)
-    return _nearest_event(batch, rows) if source.kind == "nearest" else -1
+    return _nearest_event(batch, rows) if source.kind in ("nearest", "new") else -1
 
 
 def _positive(batch: Batch, latest: int) -> Histories:

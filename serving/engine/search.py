@@ -159,7 +159,7 @@ class NearestSearch:
         self._rows = np.flatnonzero(allowed).astype(np.int32)
         self._share = float(allowed[: catalogue.known].mean())
         self._exact = exact or self._share < NARROW_SHARE
-        self._new = _Subset(catalogue, self._rows[self._rows >= catalogue.known])
+        self.new = _Subset(catalogue, self._rows[self._rows >= catalogue.known])
 
     @cached_property
     def everything(self) -> "_Subset":
@@ -181,8 +181,8 @@ class NearestSearch:
             if depth >= self._catalogue.known:
                 break
             depth *= 3
-        if len(self._new.rows):
-            new_rows, new_scores = self._new.top(queries, users, eligible, n)
+        if len(self.new.rows):
+            new_rows, new_scores = self.new.top(queries, users, eligible, n)
             rows, scores = best(np.hstack([rows, new_rows]), np.hstack([scores, new_scores]), n)
         if len(short):
             found = self.everything.top(queries[short], users[short], eligible, n)

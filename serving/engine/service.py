@@ -12,13 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys.data.arrays import Indices, IntArray, LongArray
-from recsys.data.dataset import Events
 from recsys.data.histories import Histories
-from recsys.data.ingest.hidden import hidden_items
 from recsys.data.requests import ItemLists, Requests, positions_in
 from recsys.serving.bundle.load import Bundle
 from recsys.serving.engine.audience import Audience
-from recsys.serving.engine.catalogue import Catalogue
 from recsys.serving.engine.fresh_events import FreshEvents
 from recsys.serving.engine.pipeline import RecommendationPipeline
 from recsys.serving.engine.reasons import REASONS
@@ -33,19 +30,6 @@ BATCH_CANDIDATES = 100_000
 """Users are served in batches of about this many candidates, which bounds memory for any `k`."""
 FEWEST_ALIKE, SLACK, LONG = 64, 14, 64
 """A batch costs as much as 40 more users do; past `LONG` events, candidates stop growing."""
-
-
-def catalogue_of(bundle: Bundle, current_items: pa.Table | None = None) -> Catalogue:
-    """The bundle's own items, or today's as `read_items` gives them, less the hidden ones."""
-    catalogue = Catalogue.of(bundle.model, bundle.items)
-    schema = bundle.manifest.data
-    if current_items is not None:
-        catalogue = catalogue.replaced(current_items, schema.item_features)
-    return replace(catalogue, listed=catalogue.listed & ~hidden_items(catalogue.table, schema))
-
-
-def fresh_of(catalogue: Catalogue, events: Events) -> FreshEvents:
-    return FreshEvents.of(events, catalogue.rows_of(events.item_ids.to_pylist()))
 
 
 def batches_alike(lengths: LongArray, most: int) -> list[Indices]:
@@ -82,7 +66,7 @@ class Service:
     def requests(self, ids: pa.Array, recent: Histories | None = None) -> Requests:
         """What is known of these users. `recent` has a history of further events for each."""
         requests, _ = self.bundle.users.lookup(ids)
-        histories, end = requests.histories, self.bundle.manifest.behaviour.end
+        histories, end = requests.histories, self.catalogue.end
         if self.fresh is not None:
             histories = histories.extended(self.fresh.take(ids), end)
         if recent is not None:

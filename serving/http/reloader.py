@@ -51,7 +51,7 @@ class Reloader:
     @contextmanager
     def polling(self) -> Iterator[None]:
         stop = threading.Event()
-        places = map(parse_place, filter(None, vars(self._paths).values()))
+        places = map(parse_place, [self._paths.run, *self._paths.files.values()])
         is_remote = any(isinstance(place, ObjectPath) for place in places)
 
         def poll_until_stopped() -> None:
@@ -121,6 +121,7 @@ class Reloader:
                 Inputs.read(InputPaths(paths.run)),
                 events=inputs.events,
                 current_items=inputs.current_items,
+                refresh_counts=inputs.refresh_counts,
             )
             bundle = open_bundle(inputs.folder, inputs.manifest)
             # A new model may read the same files differently.

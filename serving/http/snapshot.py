@@ -13,9 +13,10 @@ import pyarrow as pa
 from recsys.data.arrays import offsets_of
 from recsys.serving.bundle.load import Bundle
 from recsys.serving.engine.inputs import Inputs
+from recsys.serving.engine.offer import catalogue_of, with_events
 from recsys.serving.engine.results import Recommendations
 from recsys.serving.engine.rules import USUAL_K, ListOptions, Rules
-from recsys.serving.engine.service import Related, Service, catalogue_of, fresh_of
+from recsys.serving.engine.service import Related, Service
 from recsys.serving.engine.service_cache import ServiceCache
 from recsys.serving.engine.user_items import UserItems, distinct
 from recsys.serving.http.named_rules import NamedRules
@@ -50,8 +51,9 @@ class Snapshot:
     def __init__(self, inputs: Inputs, bundle: Bundle, rules: NamedRules, pool: Executor) -> None:
         self.inputs, self.bundle, self.version = inputs, bundle, bundle.manifest.version
         self._schema, self._rules, self._pool = bundle.manifest.data, rules, pool
-        self._catalogue = catalogue = catalogue_of(bundle, inputs.current_items)
-        fresh = None if inputs.events is None else fresh_of(catalogue, inputs.events)
+        catalogue = catalogue_of(bundle, inputs.current_items)
+        catalogue, fresh = with_events(bundle, catalogue, inputs.events, inputs.refresh_counts)
+        self._catalogue = catalogue
         self._services = ServiceCache(bundle, catalogue, fresh)
         for each in rules.each():
             inputs.check(each)

@@ -7,7 +7,8 @@ from recsys.config.training import SplitConfig
 from recsys.data.arrays import run_starts
 from recsys.data.histories import NO_TIME, Histories
 from recsys.data.periods import people_repeat
-from recsys.data.split import DAY, TRAIN, split_log
+from recsys.data.split import TRAIN, split_log
+from recsys.data.time_scales import DAY
 from recsys.errors import InputError
 from tests.logs import histories
 
@@ -50,8 +51,8 @@ def test_few_users_with_long_histories_give_more_validation_windows():
 
 
 def test_a_log_that_cannot_be_split_by_time_says_why():
-    visits = [[(n, user * 9 * DAY + n, 1) for n in range(5)] for user in range(50)]
     baskets = [[(n, user * DAY, 1) for n in range(5)] for user in range(50)]
+    visits = [[(n, user + n, 1) for n in range(5)] for user in range(10)] + baskets
     first, second = (split_log(histories(u), True, SplitConfig(), 0) for u in (visits, baskets))
 
     assert (first.method, first.period.any()) == ("leave_last_out", True)

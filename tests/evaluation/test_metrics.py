@@ -95,10 +95,11 @@ def test_a_ranker_that_does_not_beat_a_baseline_is_not_served_alone(ranker_skill
     plan = RankingPlan(sources=(), features=(), scorers=names, baselines=names[1:3])
     simple = rng.normal(size=(users, 40, len(names)))
     simple[..., names.index("trending")] += gains
-    validation = ValidationSet(
-        RankingExamples(np.arange(users), rows, simple, simple, gains), truth, plan
-    )
-    scores = rng.normal(size=rows.shape) + ranker_skill * gains
+    simple, gains = simple.reshape(-1, len(names)), gains.ravel()
+    flat = rows.ravel(), simple, simple, gains
+    examples = RankingExamples(np.arange(users), np.full(users, 40), *flat)
+    validation = ValidationSet(examples, truth, plan)
+    scores = rng.normal(size=rows.size) + ranker_skill * gains
 
     blend, choice = select(validation, scores)
 

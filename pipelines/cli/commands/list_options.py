@@ -11,6 +11,9 @@ RunPath = Annotated[str, typer.Argument(metavar="RUN", help="A run, a bundle or 
 FreshEvents = Annotated[
     str | None, typer.Option("--events", metavar="FILE", help="Events since training.")
 ]
+RefreshCounts = Annotated[
+    bool, typer.Option("--refresh-counts", help="Let --events move what is trending, for all.")
+]
 CurrentItems = Annotated[
     str | None,
     typer.Option("--items", metavar="FILE", help="Today's catalogue: only these are offered."),

@@ -10,6 +10,7 @@ from recsys.pipelines.cli.commands.list_options import (
     Exact,
     FreshEvents,
     MaxPer,
+    RefreshCounts,
     RunPath,
     Seen,
     limits_of,
@@ -97,6 +98,7 @@ def recommend(
     user: User = None,
     user_ids: UserIds = None,
     events: FreshEvents = None,
+    refresh_counts: RefreshCounts = False,
     items: CurrentItems = None,
     cart: Cart = None,
     candidates: Candidates = None,
@@ -138,7 +140,7 @@ def recommend(
         reserved_places(map(parse_reserve, reserve or ())),
     )
     spec = JobSpec(
-        InputPaths(run, events, items, cart, candidates, exclude_pairs),
+        InputPaths(run, events, items, cart, candidates, exclude_pairs, refresh_counts),
         options=ListOptions(k, tuple(exclude or ()), tuple(columns or ()), explain),
         rules=Rules(seen, where, limits_of(max_per), stage, exact, *controls),
         ids=tuple(user or ()),
@@ -185,6 +187,8 @@ def trending(
     run: RunPath,
     out: Out = None,
     k: Length = None,
+    events: FreshEvents = None,
+    refresh_counts: RefreshCounts = False,
     items: CurrentItems = None,
     where: Where = None,
     max_per: MaxPer = None,
@@ -195,14 +199,8 @@ def trending(
 ) -> None:
     """List what is chosen now."""
     rules = {"where": where, "max_per": limits_of(max_per)}
-    _write(
-        "trending",
-        {"run": run, "items": items},
-        rules,
-        (k, exclude, columns),
-        None,
-        (out, overwrite),
-    )
+    paths = {"run": run, "events": events, "items": items, "refresh_counts": refresh_counts}
+    _write("trending", paths, rules, (k, exclude, columns), None, (out, overwrite))
 
 
 def audience(

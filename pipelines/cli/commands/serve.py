@@ -11,6 +11,7 @@ from recsys.pipelines.cli.commands.list_options import (
     Exact,
     FreshEvents,
     MaxPer,
+    RefreshCounts,
     RunPath,
     Seen,
     limits_of,
@@ -44,6 +45,7 @@ def serve(
     host: Host = "127.0.0.1",
     port: Port = 8080,
     events: FreshEvents = None,
+    refresh_counts: RefreshCounts = False,
     items: CurrentItems = None,
     seen: Seen = "auto",
     max_per: MaxPer = None,
@@ -70,7 +72,8 @@ def serve(
         {name: parse_reserve(option) for name, option in reserves.items()},
     )
     options = startup.ServerOptions(host, port, allow_anonymous, max_pending)
-    startup.serve(InputPaths(run, events, items), rules, options, TerminalProgress(), _announce)
+    paths = InputPaths(run, events, items, refresh_counts=refresh_counts)
+    startup.serve(paths, rules, options, TerminalProgress(), _announce)
 
 
 def _announce(version: str, url: str) -> None:

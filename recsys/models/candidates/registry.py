@@ -4,7 +4,7 @@ from recsys.models.candidates.baskets import SharedBaskets
 from recsys.models.candidates.covisitation import Covisitation, Transitions
 from recsys.models.candidates.popularity import Popular, Trending
 from recsys.models.candidates.repeats import Repeats
-from recsys.models.candidates.source import CandidateSource, NearestItems
+from recsys.models.candidates.source import CandidateSource, NearestItems, NewItems
 
 SOURCES: list[CandidateSource] = [
     NearestItems("retrieval", budget=80),
@@ -13,6 +13,7 @@ SOURCES: list[CandidateSource] = [
     Covisitation("covisitation", budget=15),
     Transitions("transitions", budget=15),
     Repeats("repeats", budget=50),
+    NewItems("new_items", budget=20),
 ]
 
 CART_SOURCES: list[CandidateSource] = [

@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from recsys.data.split import DAYS_IN_A_WINDOW, ONE_VISIT
+from recsys.data.time_scales import DAYS_IN_A_WINDOW, ONE_VISIT
 from recsys.models.batch import RequestBatch, decay
 from recsys.models.candidates.source import HistorySource, Proposals
 from recsys.models.framework import tf

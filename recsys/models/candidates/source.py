@@ -44,8 +44,15 @@ class CandidateSource:
 class NearestItems(CandidateSource):
     """The two towers' best items, from the index. It gives `k` where that is over its budget."""
 
-    kind = "nearest"
+    kind: ClassVar[SourceKind] = "nearest"
     reason: ClassVar[Reason] = "similar_to"
+
+
+class NewItems(NearestItems):
+    """The best of the items that training never saw, which the others would crowd out."""
+
+    kind = "new"
+    signal = "retrieval"
 
 
 class GlobalSource(CandidateSource, ABC):

@@ -7,7 +7,6 @@ import numpy as np
 from recsys.data.arrays import FloatArray
 from recsys.data.links import link_matrix
 from recsys.models.candidates.baskets import basket_counts
-from recsys.models.candidates.popularity import item_counts
 from recsys.models.candidates.registry import CART_SOURCES, SOURCES
 from recsys.models.ranking.neighbourhoods import neighbourhood_tables
 from recsys.models.tables import KnownEvents, Table
@@ -15,8 +14,12 @@ from recsys.models.tables import KnownEvents, Table
 
 def count_tables(known: KnownEvents) -> dict[str, Table]:
     """Those that follow from the events alone."""
-    tables: dict[str, Table] = {"end": np.array(known.end, np.int64), "counts": item_counts(known)}
-    tables["basket_counts"] = basket_counts(known)
+    tables: dict[str, Table] = {
+        "end": np.array(known.end, np.int64),
+        "counts": known.counts.features(),
+        "count_sums": known.counts.sums,
+        "basket_counts": basket_counts(known),
+    }
     for source in {source.name: source for source in SOURCES + CART_SOURCES}.values():
         fitted = source.fit(known) if source.applies(known.profile) else {}
         if taken := tables.keys() & fitted.keys():

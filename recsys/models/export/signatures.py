@@ -19,6 +19,7 @@ from recsys.models.ranking.features import CART_GROUPS, FEATURE_GROUPS
 from recsys.models.retrieval.towers import HistoryEncoder, QueryTower, TowerConfig, item_bag, unit
 from recsys.models.tables import DataProfile, Table, Tables
 from recsys.models.tokenizer import Tokenizer
+from recsys.plan import at_a_moment
 
 Weights = Mapping[str, Sequence[Any]]
 """Values for `ServingModule.variables`, under the same names."""
@@ -64,15 +65,20 @@ class ServingModule:
             "allowed": _batched(tf.bool),
             "banned": _batched(tf.int64),
         }
+        at_moment = {
+            "counts": _batched(tf.float32, len(like["counts"])),
+            "now": tf.TensorSpec([], tf.int64),
+        }
         self.stages = {
-            name: RankingStage(design, self._batch, to_rank, towers.seed)
+            name: RankingStage(design, self._batch, to_rank | at_moment, towers.seed)
             for name, design in _designs(architecture.profile).items()
         }
         self.signatures = {
             "item_tables": traced(self._item_tables, {}),
             "encode_items": traced(self._encode_items, {"text": text, "numbers": numbers}),
             "encode_query": traced(self._encode_query, request),
-            **{name: stage.rank for name, stage in self.stages.items()},
+            **{at_a_moment(name): stage.rank for name, stage in self.stages.items()},
+            "rank": traced(self._rank, to_rank),
         }
         self.variables: dict[str, list[tf.Variable]] = {
             "query_tower": self._query_tower.weights,
@@ -120,6 +126,12 @@ class ServingModule:
             }
         )
 
+    def _rank(self, **inputs: tf.Tensor) -> Tensors:
+        """With the counts as they stood when training ended."""
+        return self.stages["rank"].rank(
+            **inputs, counts=self.tables["counts"], now=self.tables["end"]
+        )
+
     def _item_tables(self) -> Tensors:
         sources = [source for source in SOURCES + CART_SOURCES if isinstance(source, GlobalSource)]
         profile = self.architecture.profile
@@ -130,8 +142,7 @@ class ServingModule:
         ]
         links = [f"{source.name}_{part}" for source in linked for part in PARTS]
         return {
-            **{name: self.tables[name] for name in links},
-            "vectors": self.tables["vectors"],
+            **{name: self.tables[name] for name in (*links, "vectors", "counts", "count_sums")},
             "new_items": tf.zeros([0, self._content_width]),
             **{source.name: source.item_scores(self.tables, profile) for source in used},
         }
@@ -166,7 +177,7 @@ class ServingModule:
             user_vectors=unit(user_bag(tokens)) if user_bag else None,
             user_numbers=quantiles,
             new_items=inputs["new_items"],
-            tables=self.tables,
+            tables=self.tables.replaced(counts=inputs["counts"], end=inputs["now"]),
             profile=self.architecture.profile,
         )
 

@@ -1,43 +1,56 @@
 """What the ranker learns from. Needs no TensorFlow."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from typing import Self
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
-from recsys.data.arrays import BoolArray, Indices, IntArray
+from recsys.data.arrays import BoolArray, Indices, IntArray, LongArray, offsets_of, ranges
 
 
 @dataclass(frozen=True)
 class RankingExamples:
-    """The candidates of the requests for which at least one is relevant."""
+    """The candidates of the requests for which at least one is relevant.
 
-    users: np.ndarray
+    They are most of a run's memory, so they lie in flat arrays, a request after another.
+    """
+
+    requests: np.ndarray
     """Each request's place in its holdout."""
+    lengths: LongArray
     rows: IntArray
     features: np.ndarray
-    """`[users, candidates, features]`, as float16 to halve the memory."""
+    """`[candidates, features]`, as float16."""
     scorers: np.ndarray
-    """`[users, candidates, scorers]`: the scores of retrieval and of each baseline."""
+    """`[candidates, scorers]`: the scores of retrieval and of each baseline."""
     gains: np.ndarray
     """Each candidate's gain over its user's ideal DCG, so that users count as they do in NDCG."""
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
-        width = max(part.rows.shape[1] for part in parts)
-        columns = {"users": np.concatenate([part.users for part in parts])}
-        for name in ("rows", "features", "scorers", "gains"):
-            first = getattr(parts[0], name)
-            shape = (len(columns["users"]), width, *first.shape[2:])
-            columns[name], start = np.full(shape, -(name == "rows"), first.dtype), 0
-            for part in parts:
-                columns[name][start : start + len(part), : part.rows.shape[1]] = getattr(part, name)
-                start += len(part)
-        return cls(**columns)
+        if len(parts) == 1:
+            return parts[0]
+        return cls(
+            *(np.concatenate([getattr(p, name) for p in parts]) for name in cls.__match_args__)
+        )
 
     def __len__(self) -> int:
-        return len(self.users)
+        return len(self.requests)
+
+    @cached_property
+    def starts(self) -> LongArray:
+        return offsets_of(self.lengths)[:-1]
 
     def take(self, which: BoolArray | Indices) -> Self:
-        return type(self)(*(getattr(self, field.name)[which] for field in fields(self)))
+        kept = ranges(self.starts[which], self.lengths[which])
+        flat = (values[kept] for values in (self.rows, self.features, self.scorers, self.gains))
+        return type(self)(self.requests[which], self.lengths[which], *flat)
+
+    def padded(self, values: np.ndarray, padding: Any = 0) -> np.ndarray:
+        """`[requests, longest]`, from a value for each candidate."""
+        filled = np.arange(self.lengths.max(initial=1)) < self.lengths[:, None]
+        table = np.full(filled.shape, padding, values.dtype)
+        table[filled] = values
+        return table

@@ -8,14 +8,14 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from recsys.data.split import DAYS_IN_A_WINDOW, ONE_VISIT
-from recsys.models.batch import EventBatch, RequestBatch, pair_keys
+from recsys.data.time_scales import DAYS_IN_A_WINDOW, ONE_VISIT
+from recsys.models.batch import EventBatch, RequestBatch, decay, pair_keys
 from recsys.models.candidates.merge import Candidates
 from recsys.models.columns import Columns
 from recsys.models.framework import tf
 from recsys.models.retrieval.towers import unit
 
-COMPARED_EVENTS = 10
+COMPARED_EVENTS, LONG_HISTORY = 10, 500
 
 Features = Mapping[str, tf.Tensor]
 FeatureGroup = Callable[[RequestBatch, Candidates], Features]
@@ -26,7 +26,7 @@ def tower_similarity(batch: RequestBatch, candidates: Candidates) -> Features:
     recent, mean = _recent(batch, "vectors")
     latest = ["near_third", "near_second", "near_last"]
     events = [*(f"event_{n}" for n in range(COMPARED_EVENTS - len(latest))), *latest]
-    probes = {"retrieval": batch.queries, "near_recent": mean}
+    probes = {"retrieval": batch.queries, "near_recent": mean} | _whole_history(batch)
     if batch.user_vectors is not None:
         probes["near_user"] = batch.user_vectors
     vectors = batch.embed("vectors", candidates.rows)
@@ -57,6 +57,11 @@ def neighbourhood_shape(batch: RequestBatch, candidates: Candidates) -> Features
 
 def item_popularity(batch: RequestBatch, candidates: Candidates) -> Features:
     return batch.tables.columns("counts", candidates.rows)
+
+
+def item_novelty(batch: RequestBatch, candidates: Candidates) -> Features:
+    """Whether training never saw the item, so that it has no trained id and no links."""
+    return {"is_new": tf.cast(candidates.rows >= tf.shape(batch.tables["vectors"])[0], tf.float32)}
 
 
 def source_signals(batch: RequestBatch, candidates: Candidates) -> Features:
@@ -117,6 +122,7 @@ FEATURE_GROUPS: list[FeatureGroup] = [
     neighbourhood_similarity,
     neighbourhood_shape,
     item_popularity,
+    item_novelty,
     source_signals,
     content_similarity,
     user_activity,
@@ -148,6 +154,16 @@ def _compared(events: EventBatch) -> tf.Tensor:
     """The rows of each user's latest events, with -1 for those that are not positive."""
     positive = events.last(events.weights, COMPARED_EVENTS, 0.0) > 0
     return tf.where(positive, events.last(events.rows, COMPARED_EVENTS, -1), -1)
+
+
+def _whole_history(batch: RequestBatch) -> dict[str, tf.Tensor]:
+    """The direction of each user's liked items, far beyond those that the query tower reads."""
+    events = batch.events
+    used = tf.where((events.later < LONG_HISTORY) & (events.weights > 0))[:, 0]
+    weights = tf.gather(events.weights * decay(events.later, LONG_HISTORY / 5), used)
+    vectors = batch.embed("vectors", tf.gather(events.rows, used)) * weights[:, None]
+    total = tf.math.unsorted_segment_sum(vectors, tf.gather(events.owner, used), events.users)
+    return {"near_history": unit(total)}
 
 
 def _recent(batch: RequestBatch, table: str) -> tuple[tf.Tensor, tf.Tensor]:

@@ -20,7 +20,8 @@ class Ranker(MeanLossModel):
     """Maps features `[users, candidates, features]` to scores `[users, candidates]`.
 
     It starts as the order of the feature `start_from`, so a short log cannot leave it at random.
-    A batch holds `features`, the `gains` `[users, candidates]` and a `mask` of real candidates.
+    A batch holds the flat `features` of all its candidates, and for each list their `places`
+    there, padded with -1, and their `gains`.
     """
 
     def __init__(self, features: Sequence[str], seed: int, start_from: str) -> None:
@@ -53,8 +54,9 @@ class Ranker(MeanLossModel):
         return tf.reshape(scores, tf.shape(features)[:2])
 
     def compute_loss(self, inputs: Mapping[str, tf.Tensor], training: bool = False) -> tf.Tensor:
-        scores = self(tf.cast(inputs["features"], tf.float32))
-        return self.task(inputs["gains"], tf.where(inputs["mask"], scores, -1e4))
+        scores = self(tf.cast(inputs["features"], tf.float32)[None])[0]
+        padded = tf.gather(tf.pad(scores, [[1, 0]], constant_values=-1e4), inputs["places"] + 1)
+        return self.task(inputs["gains"], padded)
 
 
 def _decay(kernel: tf.Tensor) -> tf.Tensor:
@@ -72,21 +74,25 @@ def ranking_dataset(
     examples: RankingExamples, shape: tuple[int, int], seed: int, first_epoch: int
 ) -> tf.data.Dataset:
     """Epochs of `shape[0]` batches of `shape[1]` lists, without end."""
-    tensors = {"features": examples.features, "gains": examples.gains, "mask": examples.rows >= 0}
-    tensors = {name: tf.constant(values) for name, values in tensors.items()}
+    specs = {
+        "features": tf.TensorSpec([None, examples.features.shape[1]], tf.float16),
+        "places": tf.TensorSpec([None, None], tf.int32),
+        "gains": tf.TensorSpec([None, None], tf.float32),
+    }
 
     def batches(epoch: tf.Tensor) -> tf.data.Dataset:
         places = tf.range(shape[0] * shape[1]) % len(examples)
         order = tf.random.experimental.stateless_shuffle(places, tf.stack([seed, epoch]))
         return tf.data.Dataset.from_tensor_slices(tf.reshape(order, shape))
 
+    def gathered(lists: np.ndarray) -> list[np.ndarray]:
+        some = examples.take(lists)
+        places = some.padded(np.arange(len(some.rows), dtype=np.int32), -1)
+        return [some.features, places, some.padded(some.gains)]
+
     def batch(lists: tf.Tensor) -> dict[str, tf.Tensor]:
-        # With open sizes, every fit runs one trace, and so rounds alike whichever came first.
-        return {
-            name: tf.raw_ops.PlaceholderWithDefault(
-                input=tf.gather(values, lists), shape=[None, None, *values.shape[2:]]
-            )
-            for name, values in tensors.items()
-        }
+        # From NumPy, since tensors would be a second copy of all examples.
+        values = tf.numpy_function(gathered, [lists], [spec.dtype for spec in specs.values()])
+        return {n: tf.ensure_shape(v, specs[n].shape) for n, v in zip(specs, values, strict=True)}
 
     return tf.data.Dataset.counter(first_epoch).flat_map(batches).map(batch).prefetch(4)

@@ -14,6 +14,6 @@ def test_counts_take_a_user_once_and_only_with_positive_feedback():
     tables = count_tables(KnownEvents(log, 4, 29, DataProfile(14, repeats=False)))
 
     assert np.expm1(tables["counts"]["users"]) == pytest.approx([2, 1, 1, 0, 0])
-    assert np.expm1(tables["counts"]["users_in_window"]) == pytest.approx([1, 0, 1, 0, 0])
+    assert np.expm1(tables["counts"]["users_fastest"]) == pytest.approx([1, 0, 1, 0, 0], abs=1e-6)
     assert dict(link_matrix("transitions", tables).todok()) == {(0, 1): 1}
     assert set(link_matrix("covisitation", tables).todok().keys()) == {(0, 1), (1, 0)}

@@ -7,6 +7,7 @@ from math import hypot, log1p
 
 import pytest
 
+from recsys.models.ranking.baselines import NEXT_ITEM
 from tests.models.worked_log import USERS, rank
 
 # Two users chose both items, each has two users, and both histories hold two items.
@@ -23,11 +24,13 @@ OF_ITEM_1 = {
     "neighbours_agree": 1,
     "like_neighbours": 0.6,
     "users": log1p(2),
-    "users_in_window": log1p(1),
+    "users_trending": log1p(1 + 2**-1),
+    "users_fastest": log1p(1),
     "users_fast": log1p(1 + 2**-14),
     "users_medium": log1p(1 + 2 ** (-14 / 4)),
     "users_slow": log1p(1 + 2 ** (-14 / 20)),
-    "item_age": log1p(1),
+    "item_age": log1p(14),
+    "is_new": 0,
     "repeat_rate": 0,
     "mean_weight": (1 + 1 - 1 - 3 * 1) / (3 + 5),
     "negative_share": 1 / (3 + 5),
@@ -73,6 +76,9 @@ OF_ITEM_1["neighbours_near_last"] = COSINE
 OF_ITEM_1["neighbours_near_recent"] = (SHARE_0 * COSINE + SHARE_1) / (
     SHARE_0**2 + SHARE_1**2 + 2 * SHARE_0 * SHARE_1 * COSINE
 ) ** 0.5
+# The latest event weighs 3, and each counts 2^-0.01 times as much as the one after it.
+OWN_0, OWN_1 = 3 + 2**-0.02, 2**-0.01
+OF_ITEM_1["near_history"] = (0.6 * OWN_0 + OWN_1) / hypot(OWN_0 + 0.6 * OWN_1, 0.8 * OWN_1)
 
 
 def of_item(ranked, values, item):
@@ -99,13 +105,15 @@ def test_age_and_negative_feedback(worked_model):
 def test_each_baseline_is_its_feature_with_ties_broken_by_popularity(worked_model):
     ranked = rank(worked_model, USERS[0])
 
-    users, recent = OF_ITEM_1["users"], OF_ITEM_1["users_in_window"]
+    users, recent = OF_ITEM_1["users"], OF_ITEM_1["users_trending"]
+    rule = sum(w * of_item(ranked, ranked.feature(name), 1) for name, w in NEXT_ITEM.items())
     expected = {
         "retrieval": 0,
         "popular": users,
         "trending": recent + 1e-4 * users,
         "item_knn": OF_ITEM_1["item_knn"] + 1e-4 * users,
         "buy_again": log1p(2 ** (-14 / 250) + 0.01) + 1e-4 * recent,
+        "next_item": rule + 1e-4 * recent,
     }
     assert ranked.plan.scorers == tuple(expected)
     found = {name: of_item(ranked, ranked.scorer(name), 1) for name in expected}
