@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from benchmarks.protocols import ndcg, retail_baskets
+from benchmarks.protocols import mean_score, retail_baskets
 from benchmarks.quality import recsys
 
 AUDIENCE_ITEMS, AUDIENCE_USERS = 200, 100
@@ -83,13 +83,13 @@ def rivals(task: Tasks) -> dict[str, float]:
         cart, names = matrix(carts.user_id, carts.item_id, items)
         scores = cart @ (shared / shared.diagonal()[:, None]) + 1e-9 * shared.diagonal()
         lists = best(np.where(cart.toarray(), -1, scores), names, items, 10)
-        figures[row] = ndcg(pd.DataFrame(lists, columns=[*PAIR, "rank"]), task.answers[row])
+        figures[row] = mean_score(pd.DataFrame(lists, columns=[*PAIR, "rank"]), task.answers[row])
 
     bought, users = matrix(before.user_id, before.item_id, items)
     bought, is_seen = bought.sign(), bought.toarray() > 0
     trending = recent(before).groupby("item_id").user_id.nunique().reindex(items, fill_value=0)
     lists = best(np.where(is_seen, -1, trending.to_numpy()), users, items, 10)
-    figures["discover"] = ndcg(
+    figures["discover"] = mean_score(
         pd.DataFrame(lists, columns=[*PAIR, "rank"]), task.answers["discover"]
     )
 
@@ -121,7 +121,7 @@ def measure(task: Tasks, run: Path, work: Path) -> dict[str, float]:
         "discover": lists("recommend", "--seen", "exclude"),
     }
     audience = lists("audience", *campaign, "-k", AUDIENCE_USERS, "--seen", "exclude")
-    figures = {row: ndcg(each, task.answers[row]) for row, each in found.items()}
+    figures = {row: mean_score(each, task.answers[row]) for row, each in found.items()}
     return figures | {"audience": precision(audience, task.answers["audience"])}
 
 

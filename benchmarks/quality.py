@@ -12,7 +12,7 @@ from statistics import mean
 
 import pandas as pd
 
-from benchmarks.protocols import TASKS, Task, ndcg
+from benchmarks.protocols import TASKS, Task, mean_score
 
 
 def recsys(*arguments: object) -> None:
@@ -28,7 +28,7 @@ def measure(task: Task, seed: int, work: Path) -> dict[str, float]:
     figures = {}
     for stage in ("final", "retrieval"):
         recsys("recommend", run, *task.recommend, "--stage", stage, "--out", lists)
-        figures[stage] = ndcg(pd.read_parquet(lists), task.answers)
+        figures[stage] = mean_score(pd.read_parquet(lists), task.answers)
     return figures
 
 

@@ -36,8 +36,8 @@ def measure(bench: Bench) -> Result:
     recsys("recommend", run, *task.recommend, "--out", lists)
     epochs = bench.size(MOST_EPOCHS, 2)
     peer = run_peer(bench, "sasrec", folder, goal=GOAL, epochs=epochs, model=SASREC)
-    peer["ndcg"] = protocols.ndcg(pd.read_csv(folder / "peer_lists.csv"), task.answers)
-    ours = {"timing": timing, "ndcg": protocols.ndcg(pd.read_parquet(lists), task.answers)}
+    peer["ndcg"] = protocols.mean_score(pd.read_csv(folder / "peer_lists.csv"), task.answers)
+    ours = {"timing": timing, "ndcg": protocols.mean_score(pd.read_parquet(lists), task.answers)}
     return {"ours": ours, "peer": peer}
 
 
