@@ -66,9 +66,15 @@ class SparseOptimizer(tf_keras.optimizers.Optimizer):
 
     def _update_rows(self, gradient: Any, table: tf.Variable, squares: tf.Variable) -> None:
         rows, values = gradient.indices, gradient.values
-        self._add(squares, rows, tf.reduce_mean(tf.square(values), 1))
+        self._add(squares, rows, self._mean_square(values, table.shape[1]))
         rate = TABLE_RATE * self.learning_rate * tf.math.rsqrt(tf.gather(squares, rows) + 1e-12)
         self._add(table, rows, values * -rate[:, None])
+
+    def _mean_square(self, values: tf.Tensor, width: int) -> tf.Tensor:
+        if self._static:
+            return tf.reduce_mean(tf.square(values), 1)
+        # The norm, which XLA lacks, makes no copy of the rows.
+        return tf.square(tf.math.reduce_euclidean_norm(values, 1)) / width
 
     def _add(self, variable: tf.Variable, rows: tf.Tensor, values: tf.Tensor) -> None:
         if self._static:

@@ -1,12 +1,14 @@
-"""Weighted sums of a table's unit vectors, by sparse products that neither copy nor scale it.
+"""Weighted sums of a table's rows by sparse products, with their gradients written out.
 
 On a CPU, TensorFlow's CSR kernels do this about eight times as fast as a gather with its
-gradient, or as `tf.sparse.sparse_dense_matmul`. They are not for accelerators: XLA lacks them,
-and a GPU's want the columns of a row sorted and distinct.
+gradient, a segment sum or `tf.sparse.sparse_dense_matmul`. They are not for accelerators: XLA
+lacks them, and a GPU's want the columns of a row sorted and distinct.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple, Self
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
 
 from recsys.models.framework import tf
 
@@ -17,68 +19,120 @@ That gradient does need a copy of the rows, and the few weights learn all but as
 sample.
 """
 
-Gradient = Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
+Gradient = Callable[..., Any]
 
 
-class SparseGather(NamedTuple):
-    """Stands for `tf.gather(unit(table), places)`, with zeros at place -1."""
+class SparseSums(NamedTuple):
+    """Sums for several blocks `[lines, length]` of row numbers, in which -1 is padding.
 
-    table: tf.Tensor
-    scales: tf.Tensor
+    All blocks share one product. The fields follow from the row numbers alone, so the input
+    pipeline can work them out ahead of the step.
+    """
+
+    rows: tf.Tensor
+    """The distinct row numbers, in the order in which they first appear."""
+    cells: tf.Tensor
+    """For each entry that is no padding, where it stands in the flattened blocks."""
     places: tf.Tensor
-    """`[lines, length]`"""
+    """For each entry, where its row stands in `rows`."""
+    indices: tf.Tensor
+    """For each entry, its line among those of all blocks, and its place."""
+    sample: tf.Tensor
+    """The entries whose weights get a gradient."""
+    stands_for: tf.Tensor
+    """For each of those, how many lines its own stands for."""
 
     @classmethod
-    def of(cls, table: tf.Tensor, *places: tf.Tensor) -> list[Self]:
-        """Several choices from one table, which share the work of scaling it."""
-        squares = tf.reduce_sum(tf.square(tf.stop_gradient(table)), 1)
-        scales = tf.math.rsqrt(tf.maximum(squares, 1e-12))
+    def of(cls, *blocks: tf.Tensor) -> Self:
+        numbers, shapes = _flat(blocks), [tuple(block.shape) for block in blocks]
+        lengths = np.concatenate([np.full(*shape) for shape in shapes])
+        cells = tf.where(numbers >= 0)[:, 0]
+        lines = tf.gather(np.repeat(np.arange(len(lengths)), lengths), cells)
+        rows, places = tf.unique(tf.gather(numbers, cells), tf.int64)
+        of_lines = [(np.arange(n) < GRADIENT_LINES) * max(n / GRADIENT_LINES, 1) for n, _ in shapes]
+        stands_for = tf.gather(np.concatenate(of_lines, dtype=np.float32), lines)
+        sample = tf.where(stands_for > 0)[:, 0]
+        indices = tf.stack([lines, places], 1)
+        return cls(rows, cells, places, indices, sample, tf.gather(stands_for, sample))
+
+    def of_unit_rows(self, table: tf.Tensor, *weights: tf.Tensor) -> list[tf.Tensor]:
+        """`[lines, dim]` for each block, which has weights of its own shape.
+
+        The rows of `table` are those of `rows`, and count as if they had length 1.
+        """
+        lines = [block.shape[0] for block in weights]
 
         @tf.custom_gradient
-        def turning(rows: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
-            def gradient(upstream: tf.Tensor) -> tf.Tensor:
+        def product(table: tf.Tensor, weights: tf.Tensor) -> tuple[list[tf.Tensor], Gradient]:
+            scales = 1 / tf.maximum(tf.math.reduce_euclidean_norm(table, 1), 1e-6)
+            values = tf.gather(weights, self.cells) * tf.gather(scales, self.places)
+            matrix = _matrix(self.indices, values, sum(lines), tf.size(scales))
+
+            def gradient(*upstreams: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+                upstream = tf.concat(upstreams, 0)
+                of_rows = _transposed_product(matrix, upstream)
                 # A row's length does not count, so what points along the row is taken off.
-                along = tf.reduce_sum(upstream * rows, 1) * scales * scales
-                return upstream - rows * along[:, None]
+                along = tf.reduce_sum(of_rows * table, 1) * scales * scales
+                of_weights = self._weight_gradient(table, scales, upstream, weights.shape[0])
+                return of_rows - table * along[:, None], of_weights
 
-            return tf.identity(rows), gradient
+            return tf.split(_product(matrix, table), lines), gradient
 
-        shared = turning(table)
-        return [cls(shared, scales, some) for some in places]
+        return product(table, _flat(weights))
 
-    def summed(self, weights: tf.Tensor) -> tf.Tensor:
-        """`[lines, sums, dim]`, for weights `[lines, sums, length]`."""
-        lines, sums, length = weights.shape
-        dim = self.table.shape[1]
+    def _weight_gradient(
+        self, table: tf.Tensor, scales: tf.Tensor, upstream: tf.Tensor, size: int
+    ) -> tf.Tensor:
+        lines, places = tf.unstack(tf.gather(self.indices, self.sample), axis=1)
+        slopes = tf.reduce_sum(tf.gather(upstream, lines) * tf.gather(table, places), 1)
+        slopes *= tf.gather(scales, places) * self.stands_for
+        return tf.math.unsorted_segment_sum(slopes, tf.gather(self.cells, self.sample), size)
 
-        @tf.custom_gradient
-        def product(table: tf.Tensor, weights: tf.Tensor) -> tuple[tf.Tensor, Gradient]:
-            used = (self.places >= 0)[:, None] & (weights != 0)
-            entries = tf.where(tf.reshape(used, [-1]))[:, 0]
-            columns = tf.gather(tf.reshape(tf.tile(self.places, [1, sums]), [-1]), entries)
-            values = tf.gather(tf.reshape(weights, [-1]), entries) * tf.gather(self.scales, columns)
-            matrix = tf.raw_ops.SparseTensorToCSRSparseMatrix(
-                indices=tf.stack([entries // length, tf.cast(columns, tf.int64)], 1),
-                values=values,
-                dense_shape=tf.stack([lines * sums, tf.shape(table, tf.int64)[0]]),
-            )
 
-            def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-                # Transposing first is five times as fast as `transpose_a`.
-                turned = tf.raw_ops.SparseMatrixTranspose(input=matrix, type=tf.float32)
-                flat = tf.reshape(upstream, [lines * sums, dim])
-                of_table = tf.raw_ops.SparseMatrixMatMul(a=turned, b=flat)
-                return of_table, self._weight_gradient(upstream)
+def bag_sums(
+    table: tf.Tensor, places: tf.Tensor, lines: tf.Tensor, counts: tf.Tensor, trained: int | None
+) -> tf.Tensor:
+    """`tf.sparse.segment_sqrt_n`, where `counts` has the number of places in each line.
 
-            flat = tf.raw_ops.SparseMatrixMatMul(a=matrix, b=table)
-            return tf.reshape(flat, [lines, sums, dim]), gradient
+    Only the first `trained` lines pass a gradient.
+    """
+    indices = tf.cast(tf.stack([lines, places], 1), tf.int64)
+    values = tf.math.rsqrt(tf.gather(counts, lines))
 
-        return product(self.table, weights)
+    @tf.custom_gradient
+    def product(table: tf.Tensor) -> tuple[tf.Tensor, Gradient]:
+        shape = tf.size(counts), tf.shape(table)[0]
+        matrix = _matrix(indices, values, *shape)
 
-    def _weight_gradient(self, upstream: tf.Tensor) -> tf.Tensor:
-        places = self.places[:GRADIENT_LINES]
-        trained_rows, lines = places.shape[0], upstream.shape[0]
-        rows = tf.maximum(places, 0)
-        slopes = tf.matmul(upstream[:trained_rows], tf.gather(self.table, rows), transpose_b=True)
-        scales = tf.where(places >= 0, tf.gather(self.scales, rows) * (lines / trained_rows), 0.0)
-        return tf.pad(slopes * scales[:, None], [[0, lines - trained_rows], [0, 0], [0, 0]])
+        def gradient(upstream: tf.Tensor) -> tf.Tensor:
+            if trained is None:
+                return _transposed_product(matrix, upstream)
+            count = tf.cast(tf.reduce_sum(counts[:trained]), tf.int32)
+            first = _matrix(indices[:count], values[:count], *shape)
+            return _transposed_product(first, upstream)
+
+        return _product(matrix, table), gradient
+
+    return product(table)
+
+
+def _flat(blocks: Sequence[tf.Tensor]) -> tf.Tensor:
+    return tf.concat([tf.reshape(block, [-1]) for block in blocks], 0)
+
+
+def _matrix(indices: tf.Tensor, values: tf.Tensor, *shape: tf.Tensor) -> tf.Tensor:
+    """`indices` must be sorted by line."""
+    return tf.raw_ops.SparseTensorToCSRSparseMatrix(
+        indices=indices,
+        values=values,
+        dense_shape=tf.cast(tf.stack(shape), tf.int64),
+    )
+
+
+def _product(matrix: tf.Tensor, dense: tf.Tensor) -> tf.Tensor:
+    return tf.ensure_shape(tf.raw_ops.SparseMatrixMatMul(a=matrix, b=dense), [None, dense.shape[1]])
+
+
+def _transposed_product(matrix: tf.Tensor, dense: tf.Tensor) -> tf.Tensor:
+    # Transposing first is five times as fast as `transpose_a`.
+    return _product(tf.raw_ops.SparseMatrixTranspose(input=matrix, type=tf.float32), dense)

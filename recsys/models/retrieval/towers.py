@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from recsys.errors import InputError
 from recsys.models.framework import tf, tf_keras
-from recsys.models.retrieval.sparse_pooling import SparseGather
+from recsys.models.retrieval.sparse_pooling import Gradient, bag_sums
 from recsys.models.vector_features import FIXED_POINT
 
 HistoryEncoder = Callable[[], tf_keras.layers.Layer]
@@ -31,6 +32,8 @@ class TowerConfig:
     seed: int
     static: bool = False
     """Use only ops whose shapes are known beforehand: slower on a CPU, but XLA needs it."""
+    sparse_products: bool = False
+    """Use the ops of `sparse_pooling`, which only training on a CPU can."""
     item_components: int = 0
     """How many last columns of an item's tokens are components of its vectors."""
     user_components: int = 0
@@ -61,6 +64,14 @@ def unit(vectors: tf.Tensor) -> tf.Tensor:
     return tf.math.l2_normalize(vectors, -1)
 
 
+@tf.custom_gradient
+def _unit_in_training(vectors: tf.Tensor) -> tuple[tf.Tensor, Gradient]:
+    """`unit` with half the ops, forward and backward. XLA lacks this norm."""
+    scales = 1 / tf.maximum(tf.math.reduce_euclidean_norm(vectors, -1, keepdims=True), 1e-6)
+    units = vectors * scales
+    return units, lambda up: (up - units * tf.reduce_sum(up * units, -1, keepdims=True)) * scales
+
+
 class EmbeddingBag(tf_keras.layers.Layer):
     """Maps tokens `[n, width]` to the sum of their vectors over the root of their number.
 
@@ -77,35 +88,52 @@ class EmbeddingBag(tf_keras.layers.Layer):
             self.table = embedding(f"{name}_table", tokens, config.dim, seed)
         if components:
             self.projection = embedding(f"{name}_projection", components, config.dim, [*seed, 1])
-        self.static = config.static
+        self._components, self._dim = components, config.dim
+        self._static, self._sparse_products = config.static, config.sparse_products
 
     def call(self, tokens: tf.Tensor, trained_rows: int | None = None) -> tf.Tensor:
         """With `trained_rows`, only that many first rows pass a gradient to the table."""
-        if trained_rows is None:
-            return self._summed(tokens)
-        others = tf.stop_gradient(self._summed(tokens[trained_rows:]))
-        return tf.concat([self._summed(tokens[:trained_rows]), others], 0)
+        parts = []
+        if self.projection is not None:
+            tokens, components = tokens[:, : -self._components], tokens[:, -self._components :]
+            parts.append(_trained_first(self._projected, components, trained_rows))
+        if self.table is not None and self._sparse_products:
+            parts.append(self._by_products(tokens, trained_rows))
+        elif self.table is not None:
+            parts.append(_trained_first(self._summed, tokens, trained_rows))
+        return tf.ensure_shape(tf.add_n(parts), [tokens.shape[0], self._dim])
+
+    def _projected(self, components: tf.Tensor) -> tf.Tensor:
+        # As a table's rows, the projection learns at the pace of the ids that it competes with.
+        projection = self.projection(tf.range(self._components)) / FIXED_POINT
+        return tf.cast(components, tf.float32) @ projection
 
     def _summed(self, tokens: tf.Tensor) -> tf.Tensor:
-        if self.projection is None:
-            return self._of_tokens(tokens)
-        count = self.projection.input_dim
-        components = tf.cast(tokens[:, -count:], tf.float32) / FIXED_POINT
-        # As a table's rows, the projection learns at the pace of the ids that it competes with.
-        projected = components @ self.projection(tf.range(count))
-        return projected if self.table is None else projected + self._of_tokens(tokens[:, :-count])
-
-    def _of_tokens(self, tokens: tf.Tensor) -> tf.Tensor:
-        if self.static:
+        if self._static:
             weights = unit(tf.cast(tokens > 0, tf.float32))
             return tf.reduce_sum(self.table(tokens) * weights[:, :, None], 1)
+        return tf.sparse.segment_sqrt_n(*self._entries(tokens), num_segments=tf.shape(tokens)[0])
+
+    def _by_products(self, tokens: tf.Tensor, trained_rows: int | None) -> tf.Tensor:
+        counts = tf.reduce_sum(tf.cast(tokens > 0, tf.float32), 1)
+        return bag_sums(*self._entries(tokens), counts, trained_rows)
+
+    def _entries(self, tokens: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """The distinct tokens' vectors, and for each token its place in them and its row."""
         flat = tf.reshape(tokens, [-1])
-        places = tf.cast(tf.where(flat > 0)[:, 0], tf.int32)
+        filled = tf.cast(tf.where(flat > 0)[:, 0], tf.int32)
         # Gathering first keeps the gradient sparse and the table from being copied.
-        distinct, indices = tf.unique(tf.gather(flat, places))
-        owners, rows = places // tokens.shape[1], tf.shape(tokens)[0]
-        summed = tf.sparse.segment_sqrt_n(self.table(distinct), indices, owners, num_segments=rows)
-        return tf.ensure_shape(summed, [tokens.shape[0], self.table.output_dim])
+        distinct, places = tf.unique(tf.gather(flat, filled))
+        return self.table(distinct), places, filled // tokens.shape[1]
+
+
+def _trained_first(
+    layer: Callable[[tf.Tensor], tf.Tensor], inputs: tf.Tensor, trained_rows: int | None
+) -> tf.Tensor:
+    if trained_rows is None:
+        return layer(inputs)
+    others = tf.stop_gradient(layer(inputs[trained_rows:]))
+    return tf.concat([layer(inputs[:trained_rows]), others], 0)
 
 
 class ItemTower(tf_keras.layers.Layer):
@@ -140,6 +168,13 @@ def _bag(name: str, tokens: int, components: int, config: TowerConfig) -> Embedd
     return EmbeddingBag(name, tokens, components, config) if tokens > 1 or components else None
 
 
+class PooledHistory(NamedTuple):
+    """What `PositionPooling` needs of the histories, each `[batch, dim]`."""
+
+    summed: tf.Tensor
+    latest: tf.Tensor
+
+
 class PositionPooling(tf_keras.layers.Layer):
     """Mixes, for each dimension, the latest event and a sum with a learned weight per position.
 
@@ -155,19 +190,20 @@ class PositionPooling(tf_keras.layers.Layer):
             self.positions = self.add_weight("positions", decay.shape, initializer=constant(decay))
             self.shares = self.add_weight("shares", shares.shape, initializer=constant(shares))
 
-    def call(self, history: tf.Tensor | SparseGather, strengths: tf.Tensor) -> tf.Tensor:
+    def call(self, history: tf.Tensor | PooledHistory, strengths: tf.Tensor = None) -> tf.Tensor:
         """`strengths` `[batch, length]` scales each event, and is 0 for padding."""
-        length = self.positions.shape[0]
-        weights = tf.stack([self.positions, tf.one_hot(length - 1, length)]) * strengths[:, None]
-        sums = history.summed(weights) if isinstance(history, SparseGather) else weights @ history
-        return tf.reduce_sum(sums * self.shares, 1)
+        if not isinstance(history, PooledHistory):
+            summed = tf.squeeze((strengths * self.positions)[:, None] @ history, 1)
+            history = PooledHistory(summed, history[:, -1] * strengths[:, -1:])
+        of_summed, of_latest = tf.unstack(self.shares)
+        return history.summed * of_summed + history.latest * of_latest
 
 
 class QueryTower(tf_keras.layers.Layer):
     """Maps a history and a user's tokens to a unit vector `[batch, dim]`.
 
     The history is `[batch, length, dim]`, oldest first. Its padding, in front, may hold anything.
-    Without an `encoder` of the user's, it may also be `SparseGather`.
+    Without an `encoder` of the user's, it may also be a `PooledHistory`.
     """
 
     def __init__(self, config: TowerConfig, encoder: HistoryEncoder | None = None) -> None:
@@ -183,27 +219,33 @@ class QueryTower(tf_keras.layers.Layer):
         self.hidden = dense("hidden", HIDDEN, config.seed, "relu")
         self.residual = dense("residual", config.dim, config.seed + 1, gain=0.05)
         self.fit_width: tf_keras.layers.Dense | None = None
-        self._seed = config.seed
+        self._seed, self._static = config.seed, config.static
 
     def call(self, inputs: dict[str, tf.Tensor], training: bool = False) -> tf.Tensor:
         """`inputs` has `history`, `mask`, `weights`, `user_tokens` and, in training, `seed`."""
         history, mask = inputs["history"], inputs["mask"]
-        strengths = tf.cast(mask, tf.float32)
-        if self.bucket_strengths is not None:
-            above = np.nextafter(
-                np.array(WEIGHT_BUCKET_EDGES, np.float32), np.float32(np.inf)
-            ).tolist()
-            bucket = tf.raw_ops.Bucketize(input=inputs["weights"], boundaries=above)
-            strengths *= tf.gather(tf.convert_to_tensor(self.bucket_strengths), bucket)
-        if isinstance(self.encoder, PositionPooling):
-            query = self.encoder(history, strengths)
+        if isinstance(history, PooledHistory):
+            query = self.encoder(history)
         else:
-            query = self._encoded(history * strengths[..., None], mask, training)
+            strengths = tf.cast(mask, tf.float32) * self.strengths(inputs["weights"])
+            if isinstance(self.encoder, PositionPooling):
+                query = self.encoder(history, strengths)
+            else:
+                query = self._encoded(history * strengths[..., None], mask, training)
         if self.features is not None:
             query += self.features(inputs["user_tokens"])
-        query = self._dropped(unit(query) * self.dim**0.5, inputs, 1, training)
+        normalized = _unit_in_training if training and not self._static else unit
+        query = self._dropped(normalized(query) * self.dim**0.5, inputs, 1, training)
         hidden = self._dropped(self.hidden(query), inputs, 2, training)
-        return unit(query + self.residual(hidden))
+        return normalized(query + self.residual(hidden))
+
+    def strengths(self, weights: tf.Tensor) -> tf.Tensor:
+        """How much each event counts, as learned for events of its weight."""
+        if self.bucket_strengths is None:
+            return tf.ones_like(weights)
+        above = np.nextafter(np.array(WEIGHT_BUCKET_EDGES, np.float32), np.float32(np.inf))
+        bucket = tf.raw_ops.Bucketize(input=weights, boundaries=above.tolist())
+        return tf.gather(tf.convert_to_tensor(self.bucket_strengths), bucket)
 
     def _encoded(self, history: tf.Tensor, mask: tf.Tensor, training: bool) -> tf.Tensor:
         # An encoder that averages over the mask would divide by zero for an empty history.

@@ -1,14 +1,24 @@
 """The two-tower model."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from recsys.data.arrays import BoolArray, FloatArray, IntArray
 from recsys.models.base import MeanLossModel
-from recsys.models.framework import tf, tfrs
-from recsys.models.retrieval.sparse_pooling import SparseGather
-from recsys.models.retrieval.towers import HistoryEncoder, ItemTower, QueryTower, TowerConfig, unit
+from recsys.models.framework import tf
+from recsys.models.retrieval.sampled_softmax import SampledSoftmax
+from recsys.models.retrieval.sparse_pooling import SparseSums
+from recsys.models.retrieval.towers import (
+    HistoryEncoder,
+    ItemTower,
+    PooledHistory,
+    QueryTower,
+    TowerConfig,
+    unit,
+)
 
 ITEMS_AT_ONCE = 50_000
 
@@ -30,12 +40,14 @@ class TwoTowerModel(MeanLossModel):
         encoder: HistoryEncoder | None,
     ) -> None:
         super().__init__("two_tower")
+        on_cpu = not (config.static or tf.config.get_visible_devices("GPU"))
+        config = replace(config, sparse_products=on_cpu)
         self.item_tower = ItemTower(config)
         self.query_tower = QueryTower(config, encoder)
-        self.task = tfrs.tasks.Retrieval(loss=diagonal_softmax)
-        self.temperature, self.static = temperature, config.static
+        self.task = SampledSoftmax(temperature)
+        self.static = config.static
         self._tokens = tf.constant(item_tokens)
-        self._sparse = not (config.static or encoder or tf.config.get_visible_devices("GPU"))
+        self._pools = on_cpu and not encoder
 
     @property
     def tables(self) -> list[tf.Variable]:
@@ -47,43 +59,67 @@ class TwoTowerModel(MeanLossModel):
         self, inputs: Mapping[str, tf.Tensor], training: bool = False
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Query vectors `[batch, dim]` and candidate vectors `[candidates, dim]`."""
+        user = {name: inputs[name] for name in ("weights", "user_tokens", "seed")}
+        user["mask"] = inputs["history"] >= 0
+        history, candidates = (self._pooled if self._pools else self._gathered)(inputs)
+        return self.query_tower({"history": history, **user}, training=training), candidates
+
+    def _gathered(self, inputs: Mapping[str, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
+        """The unit vectors of the histories and of the candidates."""
         history, candidates = inputs["history"], inputs["candidates"]
         mask, count = history >= 0, candidates.shape[0]
         # Padding names the first candidate, so that it adds no row to the update.
         rows = tf.concat([candidates, tf.reshape(tf.where(mask, history, candidates[0]), [-1])], 0)
         rows, places = (rows, tf.range(rows.shape[0])) if self.static else tf.unique(rows)
-        # Features learn from the candidates, which come first. Their gradient is the dearest part
-        # of a step, and learning from the histories as well gains next to nothing.
-        vectors = self.item_tower(rows, tf.gather(self._tokens, rows), trained_rows=count)
+        vectors = unit(self._vectors(rows, count))
         of_history = tf.where(mask, tf.reshape(places[count:], history.shape), -1)
-        if self._sparse:
-            history, gathered = SparseGather.of(vectors, of_history, places[:count, None])
-            candidates = tf.squeeze(gathered.summed(tf.ones([count, 1, 1])), 1)
-        else:
-            vectors = unit(vectors)
-            history, candidates = _take(vectors, of_history), _take(vectors, places[:count])
-        user = {name: inputs[name] for name in ("weights", "user_tokens", "seed")}
-        queries = self.query_tower({"history": history, "mask": mask, **user}, training=training)
-        return queries, candidates
+        return _take(vectors, of_history), _take(vectors, places[:count])
+
+    def _pooled(self, inputs: Mapping[str, tf.Tensor]) -> tuple[PooledHistory, tf.Tensor]:
+        """The same, with the histories summed at once and never copied out."""
+        sums, count = inputs.get("sums") or _sums(inputs), inputs["candidates"].shape[0]
+        strengths = self.query_tower.strengths(inputs["weights"])
+        candidates, summed, latest = sums.of_unit_rows(
+            self._vectors(sums.rows, count),
+            tf.ones([count, 1]),
+            strengths * self.query_tower.encoder.positions,
+            strengths[:, -1:],
+        )
+        return PooledHistory(summed, latest), candidates
+
+    def _vectors(self, rows: tf.Tensor, candidates: int) -> tf.Tensor:
+        # Features learn from the candidates, which come first. Learning from the histories as
+        # well takes longer and gains next to nothing.
+        return self.item_tower(rows, tf.gather(self._tokens, rows), trained_rows=candidates)
 
     def fix_shapes(self, batch: Mapping[str, tf.Tensor]) -> None:
         """Make the weights, and note the shapes: several workers hand over batches without them."""
         self(batch)
         self._shapes = tuple((name, tuple(tensor.shape)) for name, tensor in batch.items())
 
-    def compute_loss(self, inputs: Mapping[str, tf.Tensor], training: bool = False) -> tf.Tensor:
-        """The sampled softmax loss, with the logQ correction for how often a candidate is drawn.
+    def _shaped(self, batch: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        return {**batch, **{n: tf.ensure_shape(batch[n], shape) for n, shape in self._shapes}}
 
-        The task's `candidate_sampling_probability` is clipped at 1e-6, which is wrong for a large
-        catalogue, so the correction is one more dimension of the vectors. It counts every draw
-        of an item, so a target that is drawn again as a negative needs no masking.
-        """
-        inputs = {name: tf.ensure_shape(inputs[name], shape) for name, shape in self._shapes}
+    def fit(self, batches: Any, **options: Any) -> Any:
+        """Also has the input pipeline index each batch, on a core that the step leaves idle."""
+
+        @tf.autograph.experimental.do_not_convert
+        def indexed(batch: Mapping[str, tf.Tensor]) -> dict[str, Any]:
+            return {**batch, "sums": _sums(self._shaped(batch))}
+
+        if self._pools and self.distribute_strategy.num_replicas_in_sync == 1:
+            batches = batches.map(indexed).prefetch(2)
+        return super().fit(batches, **options)
+
+    def compute_loss(self, inputs: Mapping[str, tf.Tensor], training: bool = False) -> tf.Tensor:
+        """The sampled softmax loss, corrected for how often a candidate is drawn (logQ)."""
+        inputs = self._shaped(inputs)
         queries, candidates = self(inputs, training=training)
         return self.task(
-            tf.pad(queries / self.temperature, [[0, 0], [0, 1]], constant_values=1),
-            tf.concat([candidates, -inputs["log_probability"][:, None]], 1),
+            queries,
+            candidates,
             sample_weight=inputs["sample_weight"],
+            candidate_sampling_probability=tf.exp(inputs["log_probability"]),
             candidate_ids=inputs["candidates"],
         )
 
@@ -99,28 +135,9 @@ class TwoTowerModel(MeanLossModel):
         return vectors
 
 
-def diagonal_softmax(y_true: tf.Tensor, y_pred: tf.Tensor, sample_weight: tf.Tensor) -> tf.Tensor:
-    """Mean cross-entropy where row `i` is right in column `i`, which is all that `y_true` says.
-
-    With the task's own loss and options, a training step takes over a tenth longer. Cosines bound
-    the scores, so no maximum has to be taken off, and with the gradient written out this reads the
-    score matrix three times. `num_hard_negatives` moves the columns, so it needs the task's loss.
-    """
-
-    @tf.custom_gradient
-    def losses(scores: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
-        own = tf.linalg.diag_part(scores)
-        with tf.control_dependencies([own]):
-            odds = tf.exp(scores)
-        total = tf.reduce_sum(odds, 1)
-
-        def gradient(upstream: tf.Tensor) -> tf.Tensor:
-            scale = upstream / total
-            return tf.linalg.set_diag(odds * scale[:, None], tf.exp(own) * scale - upstream)
-
-        return tf.math.log(total) - own, gradient
-
-    return tf.reduce_mean(losses(y_pred) * sample_weight)
+def _sums(batch: Mapping[str, tf.Tensor]) -> SparseSums:
+    """Of each candidate alone, of each history, and of its latest event alone."""
+    return SparseSums.of(batch["candidates"][:, None], batch["history"], batch["history"][:, -1:])
 
 
 def _take(vectors: tf.Tensor, places: tf.Tensor) -> tf.Tensor:

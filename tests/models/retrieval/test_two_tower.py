@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -5,10 +7,13 @@ import pytest
 from recsys.data.requests import RawFeatures
 from recsys.models.framework import tf, tf_keras, tfrs
 from recsys.models.optimizer import SparseOptimizer
+from recsys.models.retrieval import towers
 from recsys.models.retrieval.examples import Batching, Examples, targets_of
+from recsys.models.retrieval.sampled_softmax import SampledSoftmax
 from recsys.models.retrieval.towers import TowerConfig
-from recsys.models.retrieval.two_tower import TwoTowerModel, diagonal_softmax
+from recsys.models.retrieval.two_tower import TwoTowerModel
 from recsys.models.tokenizer import Tokenizer
+from recsys.models.vector_features import FIXED_POINT
 from recsys.schema import Feature
 from tests.logs import histories
 
@@ -25,40 +30,43 @@ def compiled(static=False, **options):
     shape = TowerConfig(
         ITEMS, 6, 3, dim=8, history=4, weighted_events=True, dropout=0.2, seed=0, static=static
     )
-    model = TwoTowerModel(shape, np.arange(2 * ITEMS, dtype=np.int32).reshape(-1, 2) % 6, 0.1, None)
+    components = np.random.default_rng(0).normal(0, FIXED_POINT, (ITEMS, 3))
+    tokens = np.hstack([np.arange(2 * ITEMS).reshape(-1, 2) % 6, components]).astype(np.int32)
+    model = TwoTowerModel(replace(shape, item_components=3), tokens, 0.1, None)
     model.fix_shapes(next(iter(examples().dataset(0))))
     model.compile(SparseOptimizer(0.002, model.tables, static), **options)
     return model
 
 
-def test_the_loss_and_its_gradient_are_those_of_cross_entropy():
-    scores, weights = (
-        tf.constant(np.random.default_rng(0).normal(0, 5, (6, 9)), "float32"),
-        [1, 2] * 3,
-    )
+@pytest.mark.parametrize("temperature", [0.02, 1.0])
+def test_the_loss_and_its_gradient_are_those_of_cross_entropy(temperature):
+    rng = np.random.default_rng(0)
+    vectors = [towers.unit(tf.constant(rng.normal(size=(n, 3)), "float32")) for n in (6, 9)]
+    weights, drawn = np.float32([1, 2] * 3), np.logspace(-8, 1, 9, dtype=np.float32)
     with tf.GradientTape(persistent=True) as tape:
-        tape.watch(scores)
-        ours = diagonal_softmax(None, scores, tf.constant(weights, "float32"))
+        tape.watch(vectors)
+        ours = SampledSoftmax(temperature)(*vectors, weights, drawn)
+        scores = tf.matmul(*vectors, transpose_b=True) / temperature - np.log(drawn)
         stock = tf.nn.sparse_softmax_cross_entropy_with_logits(np.arange(6), scores)
         stock = tf.reduce_mean(stock * weights)
 
     assert float(ours) == pytest.approx(float(stock), rel=1e-5)
-    np.testing.assert_allclose(tape.gradient(ours, scores), tape.gradient(stock, scores), atol=1e-6)
+    for pair in zip(tape.gradient(ours, vectors), tape.gradient(stock, vectors), strict=True):
+        np.testing.assert_allclose(*pair, atol=1e-5 / temperature)
 
 
-def test_the_options_of_the_tfrs_task_work():
+def test_the_stock_task_with_its_options_can_stand_in():
     model, batch = compiled(), next(iter(examples().dataset(0)))
     ours = float(model.compute_loss(batch))
-    queries, candidates = model(batch)
-    probability = tf.exp(batch["log_probability"])
-    stock = tfrs.tasks.Retrieval(temperature=0.1)(
-        queries, candidates, batch["sample_weight"], probability
-    )
-    assert ours == pytest.approx(float(stock) / 10, rel=1e-4)
+    model.task = tfrs.tasks.Retrieval(temperature=0.1)
+    assert ours == pytest.approx(float(model.compute_loss(batch)) / 10, rel=1e-4)
 
     everything = tf_keras.metrics.TopKCategoricalAccuracy(k=3)
     model.task = tfrs.tasks.Retrieval(
-        num_hard_negatives=2, remove_accidental_hits=True, batch_metrics=[everything]
+        temperature=0.1,
+        num_hard_negatives=2,
+        remove_accidental_hits=True,
+        batch_metrics=[everything],
     )
     assert 0 < float(model.compute_loss(batch)) / 10 < ours
     assert float(everything.result()) == pytest.approx(1)
@@ -114,7 +122,7 @@ def test_the_logged_loss_is_the_mean_of_the_epoch():
     assert model.fit(batches, verbose=0).history["loss"] == [pytest.approx(np.mean(losses))]
 
 
-def test_the_step_for_a_gpu_has_the_same_gradients_without_sparse_products(monkeypatch):
+def test_the_written_gradients_are_the_tapes_for_the_plain_ops_that_a_gpu_gets(monkeypatch):
     batch, for_cpu = next(iter(examples().dataset(0))), compiled()
     with monkeypatch.context() as patch:
         patch.setattr(tf.config, "get_visible_devices", lambda kind: [kind])
@@ -130,7 +138,12 @@ def test_the_step_for_a_gpu_has_the_same_gradients_without_sparse_products(monke
         return any(op.type == "SparseMatrixMatMul" for op in graph.get_operations())
 
     assert [has_sparse_products(model) for model in (for_cpu, for_gpu)] == [True, False]
-    for sparse, dense in zip(gradients(for_cpu), gradients(for_gpu), strict=True):
+    written = gradients(for_cpu)
+    stock = tfrs.tasks.Retrieval(temperature=0.1)
+    monkeypatch.setattr(towers, "_unit_in_training", towers.unit)
+    monkeypatch.setattr(tf, "custom_gradient", lambda function: lambda *x: function(*x)[0])
+    monkeypatch.setattr(for_gpu.task, "call", lambda *x, **named: stock(*x, **named) / 10)
+    for sparse, dense in zip(written, gradients(for_gpu), strict=True):
         assert np.any(dense)
         np.testing.assert_allclose(sparse, dense, rtol=1e-3, atol=1e-3)
 
