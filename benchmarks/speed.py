@@ -13,7 +13,18 @@ from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks.bench import Bench, Result, revision, save
-from benchmarks.rows import beauty, bucket, http, index, lists, reading, scaling, step, swaps
+from benchmarks.rows import (
+    beauty,
+    bucket,
+    http,
+    index,
+    lists,
+    reading,
+    scaling,
+    step,
+    swaps,
+    updates,
+)
 from benchmarks.stopwatch import CORES
 from benchmarks.table import HEADER, markdown
 
@@ -27,6 +38,7 @@ ROWS = {
     "scaling": scaling,
     "http": http,
     "swaps": swaps,
+    "updates": updates,
 }
 """Each has `measure(bench)`, and `lines(result)` and `method(result)` to show what that gave."""
 FORMAT = 1

@@ -15,11 +15,13 @@ from recsys.pipelines import evaluate as evaluation
 from recsys.pipelines import forget as erasure
 from recsys.pipelines import log_filter
 from recsys.pipelines import train as training
+from recsys.pipelines import update as updating
 from recsys.pipelines.progress import Progress
 from recsys.pipelines.reporting.terminal import TerminalProgress
 from recsys.pipelines.run import Run
 from recsys.pipelines.training.job import Job
 from recsys.serving.bundle.manifest import read_manifest
+from recsys.serving.given_ids import id_texts
 from recsys.serving.registry.locate import locate
 from recsys.storage import Location, ObjectPath, parse_location
 
@@ -75,6 +77,43 @@ def train(
     )
     with _library_logs(quiet):
         return training.train(job, Progress() if quiet else TerminalProgress(bars=not debug))
+
+
+def update(
+    run: str | os.PathLike[str],
+    events: TableInput,
+    *,
+    out: str | os.PathLike[str],
+    items: TableInput | None = None,
+    users: TableInput | None = None,
+    callbacks: Sequence[Any] = (),
+    history_encoder: Callable[[], Any] | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    quiet: bool = False,
+) -> Run:
+    """Test a run on newer events and then learn from them, as `recsys update` does.
+
+    Args:
+        events: The new events, or the whole log.
+        out: The new run's folder. With `overwrite`, it may be `run`.
+        history_encoder: The one that the run was trained with, if any.
+
+    Raises:
+        InputError: A file cannot be used, or the run has no training state.
+    """
+    job = Job(
+        events=events,
+        items=items,
+        users=users,
+        out=parse_location(out),
+        resume=resume,
+        overwrite=overwrite,
+        callbacks=tuple(callbacks or ()),
+        history_encoder=history_encoder,
+    )
+    with _library_logs(quiet):
+        return updating.update(_path(run), job, _progress(quiet))
 
 
 def inspect(
@@ -134,11 +173,9 @@ def forget(
         users: One id, a list of ids, or one column.
         user_ids: A file or a table of ids.
     """
-    from recsys.serving.recommender import _texts
-
     if users is None and user_ids is None:
         raise InputError("Say whom to erase: give `users` or `user_ids`.")
-    result = erasure.forget(_path(run), _texts("users", [] if users is None else users), user_ids)
+    result = erasure.forget(_path(run), id_texts("users", [] if users is None else users), user_ids)
     _warn(result["notices"])
     return dict(result)
 

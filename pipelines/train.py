@@ -3,23 +3,34 @@
 import json
 import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from recsys.config import dump_config
+from recsys.config import Config, dump_config
 from recsys.config.root import flat_settings
 from recsys.data.ingest.read import read_dataset
 from recsys.data.periods import SplitDataset, prepare
 from recsys.devices import GPU_REMEDY, describe_device, gpus_in_use, unusable_gpu
 from recsys.errors import RecsysError
 from recsys.evaluation import results
+from recsys.evaluation.drift import Lineage
 from recsys.pipelines.progress import Progress
 from recsys.pipelines.run import Run
 from recsys.pipelines.training.checkpoints import Checkpoints
 from recsys.pipelines.training.distribute import is_chief, strategy_of
 from recsys.pipelines.training.job import Job
-from recsys.pipelines.training.run_folder import CHECKPOINTS, LOGS, RunFolder, building_place, claim
+from recsys.pipelines.training.run_folder import (
+    CHECKPOINTS,
+    LOGS,
+    REJECTED_DRAFT,
+    RunFolder,
+    building_place,
+    claim,
+)
+from recsys.pipelines.training.state import StoredData, TrainingState
 
 if TYPE_CHECKING:
     from recsys.pipelines.training.fit import Context
@@ -27,27 +38,21 @@ if TYPE_CHECKING:
 
 def train(job: Job, progress: Progress) -> Run:
     if not is_chief(job):
-        data, _, _ = _read(job, progress, None)
+        data = _read(job, progress, None).data
         checkpoints = Checkpoints(building_place(job.out) / CHECKPOINTS, job.resume, writes=False)
-        context = _context(data, job, progress, checkpoints, Path(os.devnull))
+        context = _context(data.config, job, progress, checkpoints, Path(os.devnull))
 
         from recsys.pipelines.training.stages import follow_chief
 
         follow_chief(data, context)
         return Run(job.out, {})
-    with claim(job.out, job.resume, job.overwrite) as folder:
-        try:
-            return Run(job.out, _lead(job, progress, folder))
-        except OSError as error:
-            raise RecsysError(
-                f"{error.filename or job.out} cannot be written: {error.strerror or error}. "
-                "Mend that, and go on with --resume."
-            ) from error
+    with writing_run(job) as folder:
+        return Run(job.out, _lead(job, progress, folder))
 
 
 def check(job: Job, progress: Progress) -> list[dict[str, Any]]:
     """Pass one batch through both models and through export, and train nothing."""
-    data, _, _ = _read(job, progress, None)
+    data = _read(job, progress, None).data
     with progress.stage("Building and checking the models"):
         from recsys.pipelines.training.preflight import build_checked
 
@@ -55,36 +60,72 @@ def check(job: Job, progress: Progress) -> list[dict[str, Any]]:
 
 
 def _lead(job: Job, progress: Progress, folder: RunFolder) -> dict[str, Any]:
-    rejected = folder.work / "rejected.draft"
-    data, read, fingerprint = _read(job, progress, rejected)
-    encoder = (
-        getattr(job.history_encoder, "__qualname__", "custom") if job.history_encoder else None
-    )
-    settings = flat_settings(data.config) | {"history_encoder": encoder}
-    if not folder.begin({"data": fingerprint, "settings": settings}, job.resume, job.overwrite):
-        progress.notice(f"{job.out} is already finished.")
+    data, read, fingerprint, stored = _read(job, progress, folder.work / REJECTED_DRAFT)
+    if not begin_run(folder, job, fingerprint, data.config, progress):
         return json.loads((job.out / "metrics.json").read_bytes())
-    rejected.replace(folder.work / "rejected.csv")
-    (folder.work / "config.toml").write_text(dump_config(data.config), encoding="utf-8")
-    began = time.perf_counter()
-    checkpoints = Checkpoints(folder.place / CHECKPOINTS, job.resume, True, folder.save)
-    context = _context(data, job, progress, checkpoints, folder.work / LOGS)
+    context = start_tensorflow(data.config, job, progress, folder, read)
 
     from recsys.pipelines.training.stages import run_stages
 
+    metrics, model = run_stages(data, context, read)
+    lineage = Lineage.of(metrics, data.end(data.last) if data.schema.timed else None)
+    return finish_run(folder, metrics, TrainingState(stored, model, lineage), progress)
+
+
+@contextmanager
+def writing_run(job: Job) -> Iterator[RunFolder]:
+    with claim(job.out, job.resume, job.overwrite) as folder:
+        try:
+            yield folder
+        except OSError as error:
+            raise RecsysError(
+                f"{error.filename or job.out} cannot be written: {error.strerror or error}. "
+                "Mend that, and go on with --resume."
+            ) from error
+
+
+def begin_run(
+    folder: RunFolder, job: Job, fingerprint: str, config: Config, progress: Progress
+) -> bool:
+    """Once the data is read. False if the run is resumed, and nothing is left to do."""
+    encoder = (
+        getattr(job.history_encoder, "__qualname__", "custom") if job.history_encoder else None
+    )
+    settings = flat_settings(config) | {"history_encoder": encoder}
+    if not folder.begin({"data": fingerprint, "settings": settings}, job.resume, job.overwrite):
+        progress.notice(f"{job.out} is already finished.")
+        return False
+    (folder.work / REJECTED_DRAFT).replace(folder.work / "rejected.csv")
+    (folder.work / "config.toml").write_text(dump_config(config), encoding="utf-8")
+    return True
+
+
+def start_tensorflow(
+    config: Config, job: Job, progress: Progress, folder: RunFolder, read: results.ReadFacts
+) -> "Context":
+    """Adds the device to `read`."""
+    began = time.perf_counter()
+    checkpoints = Checkpoints(folder.place / CHECKPOINTS, job.resume, True, folder.save)
+    context = _context(config, job, progress, checkpoints, folder.work / LOGS)
     read["seconds"]["start"] = round(time.perf_counter() - began, 2)
     read["device"] = describe_device(gpus_in_use())
     progress.notice(f"Training on the {read['device']}.")
     if warning := unusable_gpu():
         read["notices"].append(f"{warning} {GPU_REMEDY}")
         progress.notice(read["notices"][-1])
-    metrics = results.checked(run_stages(data, context, read))
+    return context
 
+
+def finish_run(
+    folder: RunFolder, metrics: results.RunMetrics, state: TrainingState, progress: Progress
+) -> dict[str, Any]:
+    """Write all that stands beside the bundle. Gives the content of `metrics.json`."""
     from recsys.pipelines.reporting.report import write_report
 
     began = time.perf_counter()
     with progress.stage("Writing the report"):
-        write_report(folder.work / "report.html", metrics)
+        state.save(folder.work)
+        write_report(folder.work / "report.html", results.checked(metrics))
     metrics["seconds"]["report"] = round(time.perf_counter() - began, 2)
     text = json.dumps(metrics, indent=2, allow_nan=False)
     (folder.work / "metrics.json").write_text(text + "\n", encoding="utf-8")
@@ -92,10 +133,14 @@ def _lead(job: Job, progress: Progress, folder: RunFolder) -> dict[str, Any]:
     return json.loads(text)
 
 
-def _read(
-    job: Job, progress: Progress, rejected: Path | None
-) -> tuple[SplitDataset, results.ReadFacts, str]:
-    """The prepared log, the first part of the metrics, and the data's fingerprint."""
+class _Read(NamedTuple):
+    data: SplitDataset
+    facts: results.ReadFacts
+    fingerprint: str
+    stored: StoredData
+
+
+def _read(job: Job, progress: Progress, rejected: Path | None) -> _Read:
     began = time.perf_counter()
     with progress.stage("Reading"):
         dataset = read_dataset(job.events, job.items, job.users, job.config, rejected)
@@ -112,14 +157,14 @@ def _read(
         "notices": notices,
         "seconds": {"read": round(time.perf_counter() - began, 2)},
     }
-    return data, read, dataset.fingerprint
+    return _Read(data, read, dataset.fingerprint, StoredData.of(dataset))
 
 
 def _context(
-    data: SplitDataset, job: Job, progress: Progress, checkpoints: Checkpoints, logs: Path
+    config: Config, job: Job, progress: Progress, checkpoints: Checkpoints, logs: Path
 ) -> "Context":
     with progress.stage("Loading TensorFlow"):
         # First, since it selects the Keras that TensorFlow loads with.
         import recsys.models.framework  # noqa: F401
         from recsys.pipelines.training.fit import Context
-    return Context(replace(job, config=data.config), progress, checkpoints, logs, is_chief(job))
+    return Context(replace(job, config=config), progress, checkpoints, logs, is_chief(job))

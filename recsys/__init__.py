@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from recsys.config import Config
     from recsys.errors import InputError, RecsysError
-    from recsys.pipelines.api import compare, evaluate, forget, inspect, load, train
+    from recsys.pipelines.api import compare, evaluate, forget, inspect, load, train, update
     from recsys.pipelines.run import Run
     from recsys.serving.recommender import Recommender
 
@@ -28,6 +28,7 @@ __all__ = [
     "inspect",
     "load",
     "train",
+    "update",
 ]
 
 _HOMES = {
@@ -42,6 +43,7 @@ _HOMES = {
     "inspect": "pipelines.api",
     "load": "pipelines.api",
     "train": "pipelines.api",
+    "update": "pipelines.api",
 }
 
 

@@ -22,6 +22,7 @@ from recsys.serving.engine.rules import ListOptions, Rules, Seen, Stage, parse_r
 from recsys.serving.engine.service import Related, Service
 from recsys.serving.engine.service_cache import ServiceCache
 from recsys.serving.engine.user_items import ItemsByUser, PairTables
+from recsys.serving.given_ids import id_texts
 
 Ids = str | int | Iterable[str | int]
 Pairs = TableInput | Mapping[str | int, Ids]
@@ -224,7 +225,7 @@ class Recommender:
 
     def _ids(self, name: str, given: Any, role: str = "item") -> pa.Array:
         """Distinct ids in the order given, read as a file's would be."""
-        texts = _texts(name, given)
+        texts = id_texts(name, given)
         if not len(texts):
             return texts
         return pc.unique(pc.coalesce(normalize_ids(texts, self._schema, role), texts))
@@ -233,8 +234,8 @@ class Recommender:
         if given is None:
             return None
         if isinstance(given, Mapping):
-            lists = [_texts(name, each) for each in given.values()]
-            users = _texts(name, list(given)).take(
+            lists = [id_texts(name, each) for each in given.values()]
+            users = id_texts(name, list(given)).take(
                 np.repeat(np.arange(len(lists)), np.array([*map(len, lists)], int))
             )
             given = pa.table({"user_id": users, "item_id": pa.chunked_array(lists, pa.string())})
@@ -261,6 +262,7 @@ class Recommender:
         notices: list[str] = []
         current = None if items is None else read_items(items, self._schema, notices)
         read = None if events is None else read_events(events, self._schema)
+        read = None if read is None else self._bundle.users.forgotten.removed_from(read)
         catalogue = (
             self._services.catalogue if current is None else catalogue_of(self._bundle, current)
         )
@@ -299,31 +301,6 @@ def _names(columns: Any) -> tuple[str, ...]:
     if not all(isinstance(name, str) for name in names):
         raise InputError(f"`columns` cannot be {columns!r}. Give the names of item columns.")
     return tuple(names)
-
-
-def _texts(name: str, given: Any) -> pa.Array:
-    """Ids as text. The number 17850.0 is the id `17850`."""
-    if isinstance(given, Mapping | bytes) or len(getattr(given, "shape", ())) > 1:
-        raise InputError(
-            f"`{name}` cannot be a {type(given).__name__}. Give a list of ids, or one column."
-        )
-    if isinstance(given, pa.Array | pa.ChunkedArray):
-        given = given.to_pylist()
-    elif isinstance(given, str) or not isinstance(given, Iterable):
-        given = [given]
-    texts = []
-    for value in given:
-        if isinstance(value, bool | bytes) or (
-            isinstance(value, Iterable) and not isinstance(value, str)
-        ):
-            raise InputError(
-                f"`{name}` holds a {type(value).__name__}. Give ids as text or numbers."
-            )
-        if value is None or type(value).__name__ == "NAType" or value != value:
-            raise InputError(f"`{name}` holds a missing id. Leave it out.")
-        is_whole = isinstance(value, float | np.floating) and float(value).is_integer()
-        texts.append(str(int(value) if is_whole else value))
-    return pa.array(texts, pa.string())
 
 
 def _vector_table(key: str, ids: pa.Array, vectors: np.ndarray, missing: Any = None) -> pa.Table:

@@ -55,7 +55,14 @@ app = typer.Typer(
     context_settings={"help_option_names": ["--help", "-h"]},
 )
 _PANELS: dict[str, list[Callable[..., None]]] = {
-    "Train": [demo.demo, training.inspect, training.train, evaluation.evaluate, evaluation.compare],
+    "Train": [
+        demo.demo,
+        training.inspect,
+        training.train,
+        training.update,
+        evaluation.evaluate,
+        evaluation.compare,
+    ],
     "Serve": [
         lists.recommend,
         lists.similar,

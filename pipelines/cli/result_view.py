@@ -38,6 +38,9 @@ def show_quality(out: Console, result: Mapping[str, Any]) -> None:
         facts[f"Beside {printable(name)[:20]}"] = Text(
             other["verdict_text"], VERDICT_STYLES[other["verdict"]]
         )
+    if "update" in result:
+        lines = wording.update_lines(result["update"])
+        facts |= {label: Text(printable(line)) for label, line in lines.items()}
     if "index" in result:
         facts["Index"] = Text(wording.index_text(result["index"]))
     table = Table.grid(Column(style="bold", no_wrap=True), Column(), padding=(0, 2))

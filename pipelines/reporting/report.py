@@ -57,7 +57,8 @@ def headline(metrics: Mapping[str, Any]) -> str:
     if metrics["verdict"] == "better":
         return "The model beats the best baseline"
     if metrics["verdict"] == "worse":
-        return f"The model loses to a baseline: {label(metrics['comparison']['baseline'])}"
+        comparison = metrics["comparison"] or metrics["update"]["pooled"]["comparison"]
+        return f"The model loses to a baseline: {label(comparison['baseline'])}"
     return "It is not clear that the model beats the baselines"
 
 

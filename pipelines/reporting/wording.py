@@ -138,6 +138,28 @@ def conclusion(result: Mapping[str, Any]) -> str:
     return f"{choice}. {result['verdict_text']}"
 
 
+def update_lines(update: Mapping[str, Any]) -> dict[str, str]:
+    """What an update took in, and how that differs from what is usual."""
+    nouns = ("event", "user", "item")
+    taken = ", ".join(counted(update[f"new_{noun}s"], noun) for noun in nouns)
+    more = {"late": "of the events came late", "known": "more were known already"}
+    taken += "".join(
+        f"; {n:,} {text}" for key, text in more.items() if (n := update[f"{key}_events"])
+    )
+    lines = {"New": taken}
+    for name, title, form in (
+        ("volume", "Volume", "{:,.0f} events"),
+        ("unknown_items", "Unknown items", "{:.1%} of events"),
+        ("quality", "Lead over baseline", "{:+.0%}"),
+    ):
+        drift = update["drift"][name]
+        if drift["value"] is not None:
+            usual = "" if drift["usual"] is None else f"; usually {form.format(drift['usual'])}"
+            lines[title] = form.format(drift["value"]) + usual + " (drift)" * drift["drifted"]
+    due = f"Due: {'; '.join(update['reasons'])}" if update["reasons"] else "Not due"
+    return lines | {"Full training": f"{due}. This is update {update['number']:,} since the last."}
+
+
 class PlacementRow(NamedTuple):
     """One row of a site beside its best baseline, as cells of a table."""
 

@@ -18,6 +18,7 @@ from recsys.models.export.saved_model import SavedModelRoot
 from recsys.models.framework import tf
 from recsys.pipelines.training.snapshot import Snapshot
 from recsys.serving.bundle import manifest
+from recsys.serving.bundle.forgotten import Forgotten
 from recsys.serving.bundle.load import open_bundle
 from recsys.serving.bundle.users import write_users
 from recsys.serving.engine.catalogue import Catalogue
@@ -28,10 +29,22 @@ from recsys.serving.engine.service import Service
 
 CHECKED_USERS = 200
 _UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
-IN_MANIFEST = ("data", "split", "window", "users", "systems", "comparison", "verdict", "served")
+IN_MANIFEST = (
+    "data",
+    "split",
+    "window",
+    "users",
+    "systems",
+    "comparison",
+    "verdict",
+    "served",
+    "update",
+)
 
 
-def export(snapshot: Snapshot, metrics: Mapping[str, Any], target: Path) -> Service:
+def export(
+    snapshot: Snapshot, metrics: Mapping[str, Any], target: Path, forgotten: Forgotten
+) -> Service:
     """The bundle appears at `target` whole and checked, or not at all. Returns it, reloaded."""
     data, catalogue, draft = snapshot.data, snapshot.catalogue, target.with_suffix(".draft")
     shutil.rmtree(draft, ignore_errors=True)
@@ -48,7 +61,7 @@ def export(snapshot: Snapshot, metrics: Mapping[str, Any], target: Path) -> Serv
             raise OSError(code, os.strerror(code)) from error
         raise
     pq.write_table(catalogue.table, draft / manifest.ITEMS)
-    write_users(draft / manifest.USERS, data.users, data.log, data.has_features)
+    write_users(draft / manifest.USERS, data.users, data.log, data.has_features, forgotten)
     files = manifest.checksums(draft)
     described = manifest.Manifest.model_validate(
         {

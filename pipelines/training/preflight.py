@@ -17,6 +17,7 @@ from recsys.pipelines.training.export import export
 from recsys.pipelines.training.job import Job
 from recsys.pipelines.training.retrieval_model import RetrievalModel
 from recsys.pipelines.training.snapshot import SnapshotBuilder
+from recsys.serving.bundle.forgotten import Forgotten
 from recsys.serving.bundle.model import Ranked
 
 CHECKED_USERS = 8
@@ -41,7 +42,7 @@ def build_checked(
         if exports:
             snapshot = builder.build(model.towers(data.last)).indexed()
             with tempfile.TemporaryDirectory() as folder:
-                export(snapshot, {}, Path(folder) / "bundle")
+                export(snapshot, {}, Path(folder) / "bundle", Forgotten())
             rows += _signature_rows(snapshot.module.signatures)
     return model, builder, rows
 

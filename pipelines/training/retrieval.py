@@ -73,14 +73,13 @@ def train_retrieval(
 
 
 def update_retrieval(
-    model: RetrievalModel, period: int, earlier: list[FitHistory], context: Context
+    model: RetrievalModel, period: int, first: int, context: Context
 ) -> FitHistory:
-    """A few epochs on a period's events, mixed with older ones."""
+    """A few epochs on a period's events, mixed with older ones. They are numbered from `first`."""
     examples, is_last = model.examples(period), period == model.data.last
     if not examples.steps:
         return FitHistory(done=True)
     epochs = UPDATE_EPOCHS if period >= model.data.last - 1 else PASSING_EPOCHS
-    first = sum(len(history.curve) for history in earlier)
     fit = Fit(
         name=f"retrieval_{period}",
         title="Updating on all events" if is_last else f"Rolling forward over window {period}",

@@ -1,13 +1,14 @@
 """Builds the two-tower model for a log, and copies its weights out as they stand."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from recsys.data.arrays import FloatArray
 from recsys.data.baskets import least_basket_weight
+from recsys.data.histories import Histories
 from recsys.data.periods import NARROW, SplitDataset
 from recsys.data.split import TRAIN
 from recsys.evaluation.trending import choose_half_lives
@@ -21,7 +22,9 @@ from recsys.models.tables import DataProfile
 from recsys.models.tokenizer import Tokenizer
 from recsys.pipelines.training.fit import STEPS_PER_EXECUTION
 from recsys.pipelines.training.job import Job
+from recsys.pipelines.training.state import ModelDesign, ModelState, restore, variable_names
 
+STORED_AS = "retrieval"
 FEWEST_STEPS, SMALLEST_BATCH = 32, 16
 """A short log gets smaller batches, so that an epoch still has some steps."""
 
@@ -40,13 +43,21 @@ class Towers:
 class RetrievalModel:
     """The compiled model, with its training examples."""
 
-    def __init__(self, data: SplitDataset, job: Job, strategy: Any) -> None:
+    def __init__(
+        self, data: SplitDataset, job: Job, strategy: Any, earlier: ModelState | None = None
+    ) -> None:
+        """An `earlier` model is restored, with room for the items and terms of all periods."""
         self.data, self.strategy = data, strategy
-        config, schema, log = data.config, data.schema, data.until(TRAIN)
-        known_items = data.item_features.take(np.arange(data.known[TRAIN]))
+        period, design = (data.last, earlier.design) if earlier else (TRAIN, None)
+        config, schema, log = data.config, data.schema, data.until(period)
+        known_items = data.item_features.take(np.arange(data.known[period]))
         known_users = data.user_features.take(np.flatnonzero((log.lengths > 0) | data.has_features))
-        items = Tokenizer(schema.item_features, known_items)
-        users = Tokenizer(schema.user_features, known_users)
+        items = Tokenizer(
+            schema.item_features, known_items, design.item_vocabulary if design else None
+        )
+        users = Tokenizer(
+            schema.user_features, known_users, design.user_vocabulary if design else None
+        )
         item_tokens, self._quantiles = items.table(data.item_features)
         self._user_tokens, _ = users.table(data.user_features)
         settings = config.retrieval
@@ -56,20 +67,14 @@ class RetrievalModel:
             user_tokens=users.size,
             dim=settings.dim or NARROW,
             history=settings.history,
-            weighted_events=bool(np.ptp(log.weight) > 0),
+            weighted_events=bool(np.ptp(log.weight) > 0 or (design and design.weighted_events)),
             dropout=settings.dropout,
             seed=config.seed,
             static=config.train.xla,
             item_components=items.components,
             user_components=users.components,
         )
-        profile = DataProfile(
-            data.split.window,
-            data.repeats,
-            least_basket_weight(log, schema.timed),
-            choose_half_lives(data),
-            data.split.next_basket,
-        )
+        profile = DataProfile(**design.profile) if design else _profile(data, log)
         self.architecture = Architecture(
             replace(towers, static=False), items, users, profile, job.history_encoder
         )
@@ -85,6 +90,23 @@ class RetrievalModel:
                 towers, item_tokens, settings.temperature, job.history_encoder
             )
             self._compile(job.debug)
+        if earlier:
+            restore(STORED_AS, self.keras.state, earlier.weights)
+
+    def state(self, epochs: int, others: dict[str, np.ndarray]) -> ModelState:
+        """What an update goes on from, together with the weights of `others`."""
+        architecture, variables = self.architecture, self.keras.state
+        design = ModelDesign(
+            item_vocabulary=architecture.item_tokenizer.vocabulary,
+            user_vocabulary=architecture.user_tokenizer.vocabulary,
+            profile=asdict(architecture.profile),
+            weighted_events=architecture.towers.weighted_events,
+            has_history_encoder=architecture.history_encoder is not None,
+        )
+        named = zip(variable_names(STORED_AS, variables), variables, strict=True)
+        return ModelState(
+            design, epochs, {name: np.asarray(each.numpy()) for name, each in named} | others
+        )
 
     def examples(self, period: int) -> Examples:
         """Everything in the training period; for a later one, its events and a replay of others."""
@@ -120,3 +142,13 @@ class RetrievalModel:
             jit_compile=uses_xla and not is_distributed,
             steps_per_execution=1 if debug else STEPS_PER_EXECUTION,
         )
+
+
+def _profile(data: SplitDataset, log: Histories) -> DataProfile:
+    return DataProfile(
+        data.split.window,
+        data.repeats,
+        least_basket_weight(log, data.schema.timed),
+        choose_half_lives(data),
+        data.split.next_basket,
+    )

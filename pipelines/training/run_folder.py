@@ -29,7 +29,8 @@ FORMAT = 1
 MARKER, CHECKPOINTS, LOGS, STATE = RUN_MARKER, "checkpoints", "logs", "training_state"
 EVENTS = f"{STATE}/events"
 RESULTS = (LOGS, "config.toml", "rejected.csv", "report.html", "metrics.json", STATE, "bundle")
-DRAFTS = ("rejected.draft", "bundle.draft", f"{MARKER}.draft")
+REJECTED_DRAFT = "rejected.draft"
+DRAFTS = (REJECTED_DRAFT, "bundle.draft", f"{MARKER}.draft")
 
 
 def building_place(root: Location) -> Location:
@@ -121,6 +122,15 @@ def editing(root: Location) -> Iterator[bool]:
         if unfinished and place == root:
             _remove(root, *RESULTS)
         yield unfinished
+
+
+def settle(root: Location) -> None:
+    """Before a run is read, complete a replacement that was cut short."""
+    if _marker(root / NEXT).get("finished"):
+        with sole_writer(root):
+            _promote(root)
+    if not _marker(root).get("finished"):
+        raise InputError(f"{root} has not finished. Wait for it, or go on with it by --resume.")
 
 
 def _lock(root: Location, stack: ExitStack) -> Callable[[], None]:

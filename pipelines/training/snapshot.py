@@ -12,6 +12,7 @@ from recsys.models.export.signatures import Architecture, ServingModule, Weights
 from recsys.models.tables import KnownEvents, Table, as_tensor
 from recsys.pipelines.training.memory import release_memory
 from recsys.pipelines.training.retrieval_model import Towers
+from recsys.pipelines.training.state import variable_names
 from recsys.plan import AudienceModel, RankingPlan
 from recsys.serving.bundle.index import Index, build_index
 from recsys.serving.bundle.manifest import IndexInfo, ServingConfig
@@ -68,6 +69,19 @@ class Snapshot:
     def all_weights(self) -> Weights:
         return {**self.weights, **{name: each.weights for name, each in self.rankers.items()}}
 
+    @property
+    def ranker_weights(self) -> dict[str, np.ndarray]:
+        """By the names under which a run stores them."""
+        return {
+            name: np.asarray(values)
+            for signature, ranker in self.rankers.items()
+            for name, values in zip(
+                variable_names(signature, self.module.variables[signature]),
+                ranker.weights,
+                strict=True,
+            )
+        }
+
     @cached_property
     def catalogue(self) -> Catalogue:
         plans = {name: stage.plan for name, stage in self.module.stages.items()}
@@ -90,15 +104,7 @@ class Snapshot:
         return Catalogue.of(Model(signatures | search, config, variables), items)
 
     def catalogue_at(self, moment: int) -> Catalogue:
-        """At a moment of the next period, as `--refresh-counts` would have it by then."""
-        data, period, catalogue = self.data, self.period + 1, self.catalogue
-        if not moment:
-            return catalogue
-        counts = data.counts_at(catalogue.model.counts, period, int(data.moments(period)[moment]))
-        ids = data.items.column(0)[catalogue.known : data.known[period]].combine_chunks()
-        catalogue = catalogue.extended(ids, data.schema.item_features)
-        listed = (np.arange(len(catalogue)) < catalogue.known) | (counts.sums["users"][:-1] > 0)
-        return replace(catalogue, listed=listed, counts=counts)
+        return catalogue_at(self.catalogue, self.data, self.period + 1, moment)
 
     def pipeline(
         self, moment: int = 0, stage: Stage = "final", seen: Seen = "auto"
@@ -106,6 +112,17 @@ class Snapshot:
         """The path that a bundle of this model would serve by; exact if there is no index."""
         rules = Rules(seen, stage=stage, exact=self.index is None)
         return RecommendationPipeline(self.catalogue_at(moment), rules)
+
+
+def catalogue_at(catalogue: Catalogue, data: SplitDataset, period: int, moment: int) -> Catalogue:
+    """That of the period before, as `--refresh-counts` would have it at a moment of this one."""
+    if not moment:
+        return catalogue
+    counts = data.counts_at(catalogue.model.counts, period, int(data.moments(period)[moment]))
+    ids = data.items.column(0)[catalogue.known : data.known[period]].combine_chunks()
+    catalogue = catalogue.extended(ids, data.schema.item_features)
+    listed = (np.arange(len(catalogue)) < catalogue.known) | (counts.sums["users"][:-1] > 0)
+    return replace(catalogue, listed=listed, counts=counts)
 
 
 class SnapshotBuilder:

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 from recsys.data.periods import SplitDataset
 from recsys.data.split import TRAIN
@@ -24,11 +24,13 @@ from recsys.pipelines.training.preflight import build_checked
 from recsys.pipelines.training.ranking import RankerTrainer, SelectedRanker, trim_candidates
 from recsys.pipelines.training.retrieval import train_retrieval, update_retrieval
 from recsys.pipelines.training.snapshot import Snapshot
+from recsys.pipelines.training.state import ModelState
 from recsys.pipelines.training.summaries import log_summaries, sample_lists
+from recsys.serving.bundle.forgotten import Forgotten
 
 
 @dataclass(frozen=True)
-class _Timer:
+class Timer:
     """Adds up the seconds of each stage, and frees memory after it."""
 
     seconds: dict[str, float]
@@ -45,7 +47,7 @@ class _Timer:
 class _Retrieval:
     """The two towers, trained on the training period and then rolled forward period by period."""
 
-    def __init__(self, data: SplitDataset, context: Context, timed: _Timer) -> None:
+    def __init__(self, data: SplitDataset, context: Context, timed: Timer) -> None:
         self.data, self._context, self._timed, job = data, context, timed, context.job
         with timed("check"), context.progress.stage("Building and checking the models"):
             # Only a user's own layer can make the export fail, and it should fail now.
@@ -57,16 +59,18 @@ class _Retrieval:
             context.board.log_graph(model.keras, model.first_batch, ranker)
             first, self.baselines = train_retrieval(model, untrained, context)
             del untrained
-        self._model, self.fits = model, [first]
+        self.model, self.fits = model, [first]
 
     def snapshot(self) -> Snapshot:
         """Of the period that the fits so far have reached."""
-        return self._builder.build(self._model.towers(TRAIN + len(self.fits) - 1)).indexed()
+        return self._builder.build(self.model.towers(TRAIN + len(self.fits) - 1)).indexed()
 
     def roll_forward(self) -> None:
         period = TRAIN + len(self.fits)
         with self._timed("update" if period == self.data.last else "roll_forward"):
-            self.fits.append(update_retrieval(self._model, period, self.fits, self._context))
+            self.fits.append(
+                update_retrieval(self.model, period, _epochs(self.fits), self._context)
+            )
 
 
 @dataclass(frozen=True)
@@ -86,9 +90,11 @@ class _Rankers:
         return replace(self, main=self.trainer.retrain(name, self.main, examples[0]))
 
 
-def run_stages(data: SplitDataset, context: Context, read: ReadFacts) -> RunMetrics:
+def run_stages(
+    data: SplitDataset, context: Context, read: ReadFacts
+) -> tuple[RunMetrics, ModelState]:
     """Train, validate, test, update and export."""
-    timed = _Timer({}, len(data.log.item))
+    timed = Timer({}, len(data.log.item))
     retrieval = _Retrieval(data, context, timed)
     rankers, examples, evaluation = _validate(retrieval, context, timed)
     retrieval.roll_forward()
@@ -105,26 +111,34 @@ def run_stages(data: SplitDataset, context: Context, read: ReadFacts) -> RunMetr
     with timed("ranker_update"):
         rankers = rankers.retrained("ranker_update", examples)
         del examples
-    with timed("export"), context.progress.stage("Exporting") as task:
-        task.describe("building the index")
+    with timed("export"), context.progress.stage("Building the index"):
         final = rankers.added_to(retrieval.snapshot())
-        task.describe("writing and checking the bundle")
-        service = export(final, {**read, **evaluation}, context.logs.parent / "bundle")
-        metrics: RunMetrics = {
-            **read,
-            **evaluation,
-            "placements": by_row,
-            "curves": {
-                "retrieval": _retrieval_curve(retrieval.fits),
-                "baselines": retrieval.baselines,
-                "ranker": _curve("train", rankers.main.history),
-            },
-            "examples_per_second": retrieval.fits[0].examples_per_second,
-            "index": service.bundle.manifest.index.model_dump(),
-            "samples": sample_lists(data, service),
-        }
-        log_summaries(context.board, data, service, metrics)
-    return {**metrics, "seconds": read["seconds"] | timed.seconds}
+    described = {
+        **read,
+        **evaluation,
+        "placements": by_row,
+        "curves": {
+            "retrieval": _retrieval_curve(retrieval.fits),
+            "baselines": retrieval.baselines,
+            "ranker": curve("train", rankers.main.history),
+        },
+        "examples_per_second": retrieval.fits[0].examples_per_second,
+    }
+    metrics = export_run(final, described, context, timed, Forgotten())
+    return metrics, retrieval.model.state(_epochs(retrieval.fits), final.ranker_weights)
+
+
+def export_run(
+    final: Snapshot, described: dict[str, Any], context: Context, timed: Timer, forgotten: Forgotten
+) -> RunMetrics:
+    """Write the bundle. `described` is the metrics but for what only the bundle tells."""
+    with timed("export"), context.progress.stage("Exporting"):
+        service = export(final, described, context.logs.parent / "bundle", forgotten)
+        index = service.bundle.manifest.index.model_dump()
+        samples = sample_lists(final.data, service)
+        metrics = cast(RunMetrics, described | {"index": index, "samples": samples})
+        log_summaries(context.board, final.data, service, metrics)
+    return {**metrics, "seconds": metrics["seconds"] | timed.seconds}
 
 
 def follow_chief(data: SplitDataset, context: Context) -> None:
@@ -132,11 +146,11 @@ def follow_chief(data: SplitDataset, context: Context) -> None:
     model, _, _ = build_checked(data, context.job, strategy_of(context.job), serves=False)
     fits = [train_retrieval(model, None, context)[0]]
     for period in range(TRAIN + 1, data.last + 1):
-        fits.append(update_retrieval(model, period, fits, context))
+        fits.append(update_retrieval(model, period, _epochs(fits), context))
 
 
 def _validate(
-    retrieval: _Retrieval, context: Context, timed: _Timer
+    retrieval: _Retrieval, context: Context, timed: Timer
 ) -> tuple[_Rankers, list[RankingExamples], Evaluation | None]:
     """Gather each validation window's examples, and choose the rankers on the last.
 
@@ -172,7 +186,7 @@ def _test(
     rankers: _Rankers,
     examples: list[RankingExamples],
     context: Context,
-    timed: _Timer,
+    timed: Timer,
 ) -> tuple[Evaluation, dict[str, PlacementResult]]:
     """The verdicts. The test window's examples then join the others."""
     with timed("evaluate"):
@@ -187,10 +201,14 @@ def _test(
     return evaluation, by_row
 
 
+def _epochs(fits: list[FitHistory]) -> int:
+    return sum(len(history.curve) for history in fits)
+
+
 def _retrieval_curve(fits: list[FitHistory]) -> list[dict[str, Any]]:
     phases = ["train", *["roll_forward"] * (len(fits) - 2), "update"]
-    return [point for pair in zip(phases, fits, strict=True) for point in _curve(*pair)]
+    return [point for pair in zip(phases, fits, strict=True) for point in curve(*pair)]
 
 
-def _curve(phase: str, history: FitHistory) -> list[dict[str, Any]]:
+def curve(phase: str, history: FitHistory) -> list[dict[str, Any]]:
     return [{"phase": phase, **point} for point in history.curve]

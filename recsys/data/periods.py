@@ -122,7 +122,7 @@ class SplitDataset:
 
 def prepare(dataset: Dataset) -> SplitDataset:
     config, schema = dataset.config, dataset.schema
-    log = _log(dataset).without_neutral()
+    log = histories_of(dataset).without_neutral()
     if not (log.weight > 0).any():
         raise InputError(
             "No event is positive feedback: all are dislikes, low ratings or weigh 0. "
@@ -142,7 +142,6 @@ def prepare(dataset: Dataset) -> SplitDataset:
     log = log.in_time_order() if schema.timed else log
     user_features = RawFeatures.of(users, schema.user_features)
     item_features = RawFeatures.of(items.take(order), schema.item_features)
-    has_values = (user_features.text != "").any(1) | ~np.isnan(user_features.numbers).all(1)
     known = tuple(np.cumsum(np.bincount(first_period, minlength=split.last + 1)).tolist())
     held_out = split.period == split.last
     leaks = leaking_user_columns(log, held_out, user_features, schema.user_features)
@@ -159,7 +158,7 @@ def prepare(dataset: Dataset) -> SplitDataset:
         item_features=item_features,
         users=users,
         user_features=user_features,
-        has_features=dataset.users.listed & has_values,
+        has_features=dataset.users.listed & described(user_features),
         leaks=tuple(leaks),
     )
 
@@ -195,7 +194,12 @@ def people_repeat(log: Histories, window: int | None) -> bool:
     return bool((moment[order] - first > pause).sum() > REPEAT_SHARE * returned.sum())
 
 
-def _log(dataset: Dataset) -> Histories:
+def described(features: RawFeatures) -> BoolArray:
+    return (features.text != "").any(1) | ~np.isnan(features.numbers).all(1)
+
+
+def histories_of(dataset: Dataset) -> Histories:
+    """Users and items go by their rows in the dataset's tables."""
     events = dataset.events
     users = positions_in(dataset.users.table.column(0).combine_chunks(), events.user_ids)
     items = positions_in(dataset.items.table.column(0).combine_chunks(), events.item_ids)

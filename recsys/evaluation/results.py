@@ -207,6 +207,46 @@ class ReadFacts(TypedDict):
     """By stage."""
 
 
+class Pooled(TypedDict):
+    """The scores of the latest updates together."""
+
+    updates: int
+    requests: int
+    users: int
+    """Nearly: users who share a group count as one."""
+    systems: dict[str, float]
+    """Each one's NDCG@10."""
+    comparison: Difference
+
+
+class Drift(TypedDict):
+    value: float | None
+    usual: float | None
+    drifted: bool
+
+
+class UpdateCounts(TypedDict):
+    new_events: int
+    late_events: int
+    """Those of the new ones that are not after the old model's last."""
+    known_events: int
+    """Those that were given, and that the run had already."""
+    new_users: int
+    new_items: int
+
+
+class UpdateFacts(UpdateCounts):
+    parent: str
+    """The version of the model that was updated."""
+    number: int
+    """Of this update, since the last full training."""
+    pooled: Pooled | None
+    drift: dict[str, Drift]
+    """`volume`, `unknown_items` and `quality`."""
+    full_training_due: bool
+    reasons: list[str]
+
+
 @with_config(ConfigDict(extra="forbid"))
 class RunMetrics(ReadFacts, Evaluation):
     """`metrics.json`."""
@@ -217,6 +257,7 @@ class RunMetrics(ReadFacts, Evaluation):
     index: dict[str, Any]
     """The manifest's `index`."""
     samples: list[Sample]
+    update: NotRequired[UpdateFacts]
 
 
 def checked(metrics: RunMetrics) -> RunMetrics:

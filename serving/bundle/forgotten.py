@@ -70,8 +70,7 @@ class Forgotten:
         gone = self.has(events.user_ids)[events.user]
         if not gone.any():
             return events
-        rejected = events.rejected | {FORGOTTEN: int(gone.sum())}
-        return replace(events.take(~gone), rejected=rejected)
+        return replace(events.take(~gone), rejected=events.rejected | {FORGOTTEN: int(gone.sum())})
 
 
 def _hash(user_id: str) -> bytes:

@@ -136,7 +136,7 @@ def read_manifest(
     """
     bundle = origin or folder
     try:
-        content = json.loads((folder / MANIFEST).read_bytes())
+        content = json.loads(text := (folder / MANIFEST).read_bytes())
         found = int(content["format"])
     except RecsysError:
         raise
@@ -161,6 +161,8 @@ def read_manifest(
         if not (folder / name).is_file():
             raise _refusal(bundle, f"is incomplete: {name} is missing")
         if _sha256(folder / name) != checksum:
+            if (folder / MANIFEST).read_bytes() != text:  # Users were erased meanwhile.
+                return read_manifest(folder, origin=origin)
             raise _refusal(bundle, f"is damaged: {name} does not match its checksum")
     return manifest
 

@@ -16,6 +16,7 @@ from recsys.data.requests import RawFeatures, Requests
 from recsys.errors import InputError
 from recsys.resources import memory_budget
 from recsys.schema import Feature
+from recsys.serving.bundle.forgotten import Forgotten
 
 GROUP_USERS = 16_384
 CACHE_BYTES = 512 * 2**20
@@ -23,7 +24,11 @@ FEATURE = "feature:"
 
 
 def write_users(
-    path: Path, features: pa.Table, histories: Histories, has_features: BoolArray
+    path: Path,
+    features: pa.Table,
+    histories: Histories,
+    has_features: BoolArray,
+    forgotten: Forgotten,
 ) -> None:
     """`features` has a row for each history, sorted by its first column, the id."""
     columns = {"user_id": features.column(0), "described": has_features}
@@ -32,7 +37,20 @@ def write_users(
         columns[name] = pa.LargeListArray.from_arrays(histories.offsets, values)
     columns |= {FEATURE + name: features[name] for name in features.column_names[1:]}
     table = pa.table(columns)
-    pq.write_table(table, path, row_group_size=GROUP_USERS, use_dictionary=False)
+    with pq.ParquetWriter(path, table.schema, use_dictionary=False) as writer:
+        writer.write_table(table, GROUP_USERS)
+        if forgotten:
+            writer.add_key_value_metadata(forgotten.metadata)
+
+
+def read_features(path: Path) -> tuple[pa.Table, BoolArray]:
+    """The `features` and `has_features` that were written."""
+    with pq.ParquetFile(path) as file:
+        names = [name for name in file.schema_arrow.names if name.startswith(FEATURE)]
+        table = file.read(["user_id", *names, "described"])
+    features = table.select(["user_id", *names]).replace_schema_metadata()
+    plain = ["user_id", *(name.removeprefix(FEATURE) for name in names)]
+    return features.rename_columns(plain), table["described"].to_numpy()
 
 
 class UserFile:
@@ -42,7 +60,7 @@ class UserFile:
         # The file stays open, so a bundle that is replaced on disk goes on serving.
         self._path, self._handle = path, pa.OSFile(str(path))
         self._file, self._opened = pq.ParquetFile(self._handle), self._stamp()
-        self._features = features
+        self._features, self.forgotten = features, Forgotten.stored_in(self._file)
         self._lock = threading.Lock()
         self._cache: OrderedDict[int, tuple[np.ndarray, pa.Table]] = OrderedDict()
         self.cache_bytes = memory_budget(CACHE_BYTES, 1 / 8)

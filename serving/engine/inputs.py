@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from recsys.data.dataset import Events
 from recsys.data.ingest.read import read_events, read_items
 from recsys.errors import InputError
+from recsys.serving.bundle.forgotten import Forgotten
 from recsys.serving.bundle.manifest import ITEMS, Manifest, read_manifest
 from recsys.serving.engine.catalogue_checks import check_successor, column_notices
 from recsys.serving.engine.fresh_events import chosen_item_ids
@@ -53,6 +54,7 @@ class Inputs:
     trained_ids: pa.Array
     trained_columns: pa.Schema
     """Kept here, since a server outlives its bundle's folder."""
+    forgotten: Forgotten
     events: Events | None = None
     current_items: pa.Table | None = None
     remarks: tuple[str, ...] = ()
@@ -68,7 +70,9 @@ class Inputs:
             check_refresh(manifest, paths.events, "--refresh-counts", "--events FILE")
         with pq.ParquetFile(folder / ITEMS) as file:
             trained_ids = file.read(["item_id"]).column(0).combine_chunks()
-            inputs = cls(origin, folder, manifest, trained_ids, file.schema_arrow)
+            inputs = cls(
+                origin, folder, manifest, trained_ids, file.schema_arrow, Forgotten.read(folder)
+            )
         inputs = replace(inputs, refresh_counts=paths.refresh_counts)
         return inputs.with_files(paths.events, paths.items)
 
@@ -76,7 +80,9 @@ class Inputs:
         """Read these files. For one that is not given, what was read before stays."""
         inputs, schema = self, self.manifest.data
         if events is not None:
-            inputs = replace(inputs, events=read_events(events, schema))
+            inputs = replace(
+                inputs, events=self.forgotten.removed_from(read_events(events, schema))
+            )
         if items is not None:
             remarks: list[str] = []
             current_items = read_items(items, schema, remarks)

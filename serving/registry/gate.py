@@ -25,9 +25,13 @@ def check_gate(new: Manifest, live: Manifest | None) -> None:
 def _quality(metrics: dict[str, Any]) -> Iterator[str]:
     if metrics["verdict"] != "worse":
         return
-    comparison = metrics["comparison"]
+    comparison, pool = metrics["comparison"], metrics.get("update", {}).get("pooled")
+    if pool and (pool["comparison"]["difference"]["high"] < 0 or not comparison):
+        comparison, quality = pool["comparison"], pool["systems"]
+    else:
+        quality = {n: each[comparison["metric"]]["value"] for n, each in metrics["systems"].items()}
     baseline, metric, gap = comparison["baseline"], comparison["metric"], comparison["difference"]
-    ours, theirs = (metrics["systems"][name][metric]["value"] for name in ("final", baseline))
+    ours, theirs = quality["final"], quality[baseline]
     yield (
         f"It is clearly worse than the baseline {baseline}: {metric} is {ours:.4f} against "
         f"{theirs:.4f} (difference between {gap['low']:+.4f} and {gap['high']:+.4f})."

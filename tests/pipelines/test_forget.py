@@ -174,7 +174,12 @@ def test_cut_short_before_any_write_the_run_opens_and_a_repeat_finishes(
 
 def test_a_running_server_fails_no_request_and_stops_knowing_the_user(released, tmp_path):
     user, other = sampled(released / "run")[:2]
-    with serving(tmp_path / "log", released / "store") as server, ThreadPoolExecutor() as pool:
+    (tmp_path / "fresh.csv").write_text(f"user_id,item_id\n{user},p01\n")
+    fresh = "--events", tmp_path / "fresh.csv"
+    with (
+        serving(tmp_path / "log", released / "store", *fresh) as server,
+        ThreadPoolExecutor() as pool,
+    ):
         before = ask(server, [user, other])["results"]
         assert before[0]["personalized"]
 

@@ -1,6 +1,7 @@
-"""`recsys inspect` and `recsys train`."""
+"""`recsys inspect`, `recsys train` and `recsys update`."""
 
-from typing import Annotated, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -19,6 +20,14 @@ from recsys.pipelines.reporting.data_facts import data_table
 from recsys.pipelines.reporting.terminal import TerminalProgress, console, print_layout
 from recsys.storage import parse_location
 
+if TYPE_CHECKING:
+    from recsys.pipelines.run import Run
+    from recsys.pipelines.training.job import Job
+
+Source = Annotated[str, typer.Argument(metavar="RUN", help="A run of `train` or of `update`.")]
+NewEvents = Annotated[
+    str, typer.Argument(metavar="EVENTS", help="The new events, or the whole log.")
+]
 Out = Annotated[str | None, typer.Option(metavar="RUN", help="The folder for the run.")]
 Check = Annotated[
     bool, typer.Option("--check", help="Pass one batch through the models; train nothing.")
@@ -88,8 +97,36 @@ def train(
     if check:
         _show_check(training.check(job, progress), as_json)
         return
+    _show_run(lambda: training.train(job, progress), job, progress, as_json)
+
+
+def update(
+    run: Source,
+    events: NewEvents,
+    out: Annotated[
+        str, typer.Option(metavar="RUN2", help="The folder for the result; may be RUN.")
+    ],
+    items: Items = None,
+    users: Users = None,
+    resume: Resume = False,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Test a run on newer events, and then bring it up to them without starting again."""
+    from recsys.pipelines import update as updating
+    from recsys.pipelines.training.job import Job
+
+    job = Job(events, items, users, parse_location(out), resume=resume, overwrite=overwrite)
+    progress = TerminalProgress(bars=not verbose)
+    _show_run(lambda: updating.update(parse_location(run), job, progress), job, progress, as_json)
+
+
+def _show_run(
+    make: Callable[[], "Run"], job: "Job", progress: TerminalProgress, as_json: bool
+) -> None:
     try:
-        run = training.train(job, progress)
+        run = make()
     except KeyboardInterrupt:
         if job.out.is_dir():
             progress.notice("To go on with this run, repeat the command with --resume.")

@@ -1,6 +1,6 @@
 """Reading the user's tables: for training, and later ones in the way that training read its own."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +9,12 @@ import pyarrow.compute as pc
 
 from recsys.config import Config
 from recsys.config.reading import DataConfig
+from recsys.data.arrays import BoolArray, Indices
 from recsys.data.dataset import Dataset, Events
 from recsys.data.ingest.builder import build_dataset
 from recsys.data.ingest.columns import clean_id_column, encode_ids, read_times, with_clock
 from recsys.data.ingest.continuation import find_shared_cells
-from recsys.data.ingest.entity_tables import check_filled, id_column, make_entity_table
+from recsys.data.ingest.entity_tables import EntityTable, check_filled, id_column, make_entity_table
 from recsys.data.ingest.events import (
     ParsedLog,
     drop_future,
@@ -26,7 +27,8 @@ from recsys.data.ingest.formats.header import Hints
 from recsys.data.ingest.formats.table import RawTable
 from recsys.data.ingest.infer import names
 from recsys.data.ingest.infer.column_choice import clock_column
-from recsys.data.ingest.infer.feature_types import convert, convert_unused, infer_use
+from recsys.data.ingest.infer.event_names import PLAIN, usual_weight
+from recsys.data.ingest.infer.feature_types import Column, convert, convert_unused, infer_use
 from recsys.data.ingest.infer.roles import (
     adopt_header,
     find_namesakes,
@@ -44,9 +46,9 @@ from recsys.data.ingest.rejections import (
     RowFilter,
     write_rejected,
 )
-from recsys.data.ingest.signals import read_signals
-from recsys.messages import listing
-from recsys.schema import Schema
+from recsys.data.ingest.signals import Signals, read_signals
+from recsys.messages import listing, quoted
+from recsys.schema import Feature, Schema
 
 __all__ = [
     "TableInput",
@@ -77,11 +79,30 @@ def read_dataset(
     return dataset
 
 
+@dataclass(frozen=True)
+class LaterLog:
+    """Later events, and the table that they came from."""
+
+    events: Events
+    rows: Indices
+    """Each event's row of the table."""
+    row_filter: RowFilter
+    schema: Schema
+
+    def take(self, kept: BoolArray) -> "LaterLog":
+        return replace(self, events=self.events.take(kept), rows=self.rows[kept])
+
+
 def read_events(data: TableInput, schema: Schema) -> Events:
     """Later events. There may be none, and they need no columns but the user and the item."""
+    return read_later_log(data, schema).events
+
+
+def read_later_log(data: TableInput, schema: Schema, *, new_kinds: bool = False) -> LaterLog:
+    """With `new_kinds`, events of unknown names are kept, and join the result's schema."""
     table = load(data, "events", _hints(schema, ("user", "item")))
     if not table.rows_read:
-        return Events.empty(schema.timed)
+        return LaterLog(Events.empty(schema.timed), np.empty(0, int), RowFilter(table), schema)
     RowFilter(table).check(schema.max_broken)
     given = tuple(schema.columns[r] for r in ("user", "time", "status") if r in schema.columns)
     table = merge_namesakes(table, find_namesakes(table))
@@ -91,6 +112,7 @@ def read_events(data: TableInput, schema: Schema) -> Events:
     clock = clock_column(table, roles.get("time"), [*roles.values()])
     times = read_times(with_clock(table, roles, clock), roles, schema.time_format, None)
     signals = read_signals(table, roles, flags, schema.decimal)
+    schema = _with_new_kinds(schema, signals, table) if new_kinds else schema
     users, items = (_ids(table, roles[role], schema, role) for role in ("user", "item"))
     log = ParsedLog(
         users, items, times.values if times else None, signals, read_baskets(table, roles)
@@ -100,35 +122,66 @@ def read_events(data: TableInput, schema: Schema) -> Events:
     row_filter.check(schema.max_broken)
     drop_future(log, schema, row_filter)
     kept = row_filter.kept
-    events, _, doubled = sort_events(log.take(kept), weight[kept])
-    row_filter.drop(np.isin(np.arange(len(kept)), np.flatnonzero(kept)[doubled]), DUPLICATE)
-    return replace(
-        events, rejected=row_filter.counts(), notices=tuple(dict.fromkeys(table.notices))
-    )
+    places = np.flatnonzero(kept)
+    events, rows, doubled = sort_events(log.take(kept), weight[kept])
+    row_filter.drop(np.isin(np.arange(len(kept)), places[doubled]), DUPLICATE)
+    notices = tuple(dict.fromkeys(table.notices))
+    events = replace(events, rejected=row_filter.counts(), notices=notices)
+    return LaterLog(events, places[rows], row_filter, schema)
+
+
+def _with_new_kinds(schema: Schema, signals: Signals, table: RawTable) -> Schema:
+    """They get the weight that training would give them."""
+    weights, keys = schema.weighting.events, signals.names.values.to_pylist()
+    usual = {key: usual_weight(key) for key in keys if key not in weights}
+    new = {key: PLAIN if weight is None else weight for key, weight in usual.items()}
+    if new:
+        shown = ", ".join(f"{quoted(key)} counts {weight:g}" for key, weight in new.items())
+        table.notices.append(
+            f"New kinds of event: {shown}. To change that, set data.event_weights and train again."
+        )
+    weighting = schema.weighting.model_copy(update={"events": weights | new})
+    return schema.model_copy(update={"weighting": weighting})
 
 
 def read_items(data: TableInput, schema: Schema, notices: list[str] | None = None) -> pa.Table:
     """Today's catalogue, like `Attributes.table`. What the user should know joins `notices`."""
-    hints = _hints(schema, ("item",))
-    table = load(data, "items", hints)
-    check_filled(table, "item")
-    adopt_header(table, schema.item_ids.table_header)
-    name = id_column(table, "item", _id_names(schema, "item"), None)
-    listed = make_entity_table(table, _ids(table, name, schema, "item"), name, "item", hints.config)
-    features = {feature.name: feature for feature in schema.item_features}
-    trained = [*features, *filter(None, [schema.title]), *schema.item_ids.table_header]
-    columns = {"item_id": listed.ids}
+    listed, table = read_table(data, schema, "item")
+    if notices is not None:
+        notices += listed.row_filter.table.notices
+    return table
+
+
+def read_table(data: TableInput, schema: Schema, role: str) -> tuple[EntityTable, pa.Table]:
+    """A later item or user table: as it was read, and with the names and types of training."""
+    hints, header = _hints(schema, (role,)), schema.id_format(role).table_header
+    table = load(data, f"{role}s", hints)
+    check_filled(table, role)
+    adopt_header(table, header)
+    name = id_column(table, role, _id_names(schema, role), None)
+    listed = make_entity_table(table, _ids(table, name, schema, role), name, role, hints.config)
+    title = filter(None, [schema.title] if role == "item" else [])
+    trained = [*_features(schema, role), *title, *header]
+    columns = {f"{role}_id": listed.ids}
     for name, column in listed.columns.items():
         known = names.find(name, trained)
         name = known if known and known not in (*listed.columns, *columns) else name
-        if name in features:
-            values = convert(column, features[name])
-        else:
-            values = convert_unused(column, infer_use(column, None))
-        columns[name] = DictColumn(values, column.cells.codes).decode()
-    if notices is not None:
-        notices += table.notices
-    return pa.table(columns)
+        columns[name] = converted(column, name, schema, role)
+    return listed, pa.table(columns)
+
+
+def converted(column: Column, name: str, schema: Schema, role: str) -> pa.Array:
+    """The cells in the type of the feature `name` or, if there is none, in one that suits SQL."""
+    if feature := _features(schema, role).get(name):
+        values = convert(column, feature)
+    else:
+        values = convert_unused(column, infer_use(column, None))
+    return DictColumn(values, column.cells.codes).decode()
+
+
+def _features(schema: Schema, role: str) -> dict[str, Feature]:
+    features = schema.item_features if role == "item" else schema.user_features
+    return {feature.name: feature for feature in features}
 
 
 def read_ids(data: TableInput, schema: Schema, role: str) -> pa.Array:

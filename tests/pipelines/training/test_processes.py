@@ -26,7 +26,7 @@ MOMENTS = [
     ("Training the ranker", 2, "SIGKILL"),
     ("Rolling forward", 2, "SIGKILL"),
     ("Updating on all", 2, "SIGKILL"),
-    ("Exporting", 2, "SIGKILL"),
+    ("Exporting", 0, "SIGKILL"),
     ("Writing the report", 0, "SIGKILL"),
 ]
 """Gathering and scoring store nothing, so a kill there is one at the start of the next stage."""

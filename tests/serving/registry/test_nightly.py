@@ -3,6 +3,7 @@
 import csv
 import os
 import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -42,6 +43,17 @@ def test_the_recipe_runs_as_written(local):
     assert len(sold_out) and not lists["item_id"].isin(sold_out).any()
     without_events = recsys.load(local / "store").recommend(where="stock > 0")
     assert lists["item_id"].tolist() == without_events["item_id"].to_pylist()
+
+
+def test_the_second_night_updates(local, tmp_path):
+    folder = shutil.copytree(local, tmp_path / "night")
+    with (folder / "events.csv").open("a") as log:
+        log.write("newcomer,p01,2025-07-01 09:00:00,view\n")
+
+    shown = run_recipe(0, folder)
+
+    assert "Training retrieval" not in shown and "Version 2" in shown
+    assert recsys.load(folder / "store").recommend("newcomer")["personalized"][0].as_py()
 
 
 def test_from_postgres_through_s3_it_gives_the_same_lists(local, database, bucket, tmp_path):

@@ -1,0 +1,137 @@
+"""The stages of an update: test the old model on the new events, learn from them, and export.
+
+The rankers are kept. Their features hold no ids and no raw vectors, so they fit newer towers and
+counts, and they have learned from far more users than a day brings.
+"""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any, cast
+
+import pyarrow as pa
+
+from recsys.data.extension import NEW, ExtendedLog
+from recsys.data.periods import SplitDataset
+from recsys.errors import InputError
+from recsys.evaluation import drift, pooling
+from recsys.evaluation.comparison import compare
+from recsys.evaluation.holdout import Holdout
+from recsys.evaluation.metrics import NDCG, accuracy
+from recsys.evaluation.results import (
+    Comparison,
+    Evaluation,
+    ReadFacts,
+    RunMetrics,
+    UpdateCounts,
+    UpdateFacts,
+)
+from recsys.evaluation.scoring import score
+from recsys.pipelines.training.distribute import strategy_of
+from recsys.pipelines.training.fit import Context
+from recsys.pipelines.training.retrieval import update_retrieval
+from recsys.pipelines.training.retrieval_model import RetrievalModel
+from recsys.pipelines.training.snapshot import (
+    Snapshot,
+    SnapshotBuilder,
+    TrainedRanker,
+    catalogue_at,
+)
+from recsys.pipelines.training.stages import Timer, curve, export_run
+from recsys.pipelines.training.state import RETRAIN, ModelState, Parent, variable_names
+from recsys.serving.bundle.load import open_bundle
+from recsys.serving.engine.offer import catalogue_of
+from recsys.serving.engine.pipeline import RecommendationPipeline
+from recsys.serving.engine.rules import Rules
+
+
+def run_update(
+    log: ExtendedLog, parent: Parent, counts: UpdateCounts, context: Context, read: ReadFacts
+) -> tuple[RunMetrics, ModelState, pa.Table]:
+    """Also gives the scores that later updates may pool with theirs."""
+    data, state = log.learned, parent.state
+    timed = Timer({}, read["data"]["events"])
+    with timed("evaluate"):
+        today, scores = _test(log.scored, parent, context)
+        facts, notices = _judge(log, parent, today, scores, counts, read["data"]["events"])
+        verdict = pooling.pooled_verdict(today, facts["pooled"])
+        served = parent.manifest.metrics["served"]
+        evaluation = cast(Evaluation, {"window": "later", **today, **verdict, "served": served})
+    for notice in notices:
+        context.progress.notice(notice)
+    with timed("update"):
+        with context.progress.stage("Restoring the models"):
+            model = RetrievalModel(data, context.job, strategy_of(context.job), state.model)
+        fit = update_retrieval(model, NEW, state.model.epochs, context)
+    with timed("export"), context.progress.stage("Counting, and building the index"):
+        snapshot = SnapshotBuilder(data, model.architecture).build(model.towers(NEW))
+        final = _with_rankers(snapshot, parent).indexed()
+    described: dict[str, Any] = {
+        **read,
+        **evaluation,
+        "notices": read["notices"] + notices,
+        "update": facts,
+        "placements": {},
+        "curves": {"retrieval": curve("update", fit), "baselines": {}, "ranker": []},
+        "examples_per_second": fit.examples_per_second if fit.curve else 0.0,
+    }
+    metrics = export_run(final, described, context, timed, parent.forgotten)
+    return metrics, model.state(state.model.epochs + len(fit.curve), final.ranker_weights), scores
+
+
+def _test(data: SplitDataset, parent: Parent, context: Context) -> tuple[Comparison, pa.Table]:
+    """By the old bundle itself, which cannot have seen a new event."""
+    holdout = Holdout.of(data, NEW)
+    holdout = holdout.take(holdout.one_for_each_user())
+    with context.progress.stage("Scoring the old model on the new events", len(holdout)) as task:
+        catalogue = catalogue_of(open_bundle(parent.bundle, parent.manifest))
+        at = partial(catalogue_at, catalogue, data, NEW)
+        scored = score(
+            lambda when: RecommendationPipeline(at(when), Rules()), holdout, task.advance
+        )
+    quality = {name: accuracy(lists, holdout.truth)[NDCG] for name, lists in scored.lists.items()}
+    user_ids, state = data.users.column(0).take(holdout.users), parent.state
+    scores = pooling.with_scores(state.scores, state.lineage.updates + 1, user_ids, quality)
+    return compare(scored, holdout, catalogue, pooling.REMEDY), scores
+
+
+def _judge(
+    log: ExtendedLog,
+    parent: Parent,
+    today: Comparison,
+    scores: pa.Table,
+    counts: UpdateCounts,
+    events: int,
+) -> tuple[UpdateFacts, list[str]]:
+    lineage, pool = parent.state.lineage, pooling.pooled(scores)
+    drifts = drift.measure_drift(log.scored, lineage, pool)
+    verdict = pooling.pooled_verdict(today, pool).get("verdict", today["verdict"])
+    has_fallen = drifts["quality"]["drifted"] or verdict == "worse"
+    due = list(
+        drift.reasons_to_train(log.learned, events, counts["late_events"], lineage, has_fallen)
+    )
+    facts: UpdateFacts = {
+        "parent": parent.manifest.version,
+        "number": lineage.updates + 1,
+        **counts,
+        "pooled": pool,
+        "drift": drifts,
+        "full_training_due": bool(due),
+        "reasons": due,
+    }
+    notices = list(drift.drift_notices(drifts))
+    return facts, notices + [f"A full training is due: {'; '.join(due)}."] * bool(due)
+
+
+def _with_rankers(snapshot: Snapshot, parent: Parent) -> Snapshot:
+    """The second stages, and what each row of a site serves, as the full training chose them."""
+    config, stored = parent.manifest.behaviour, parent.state.model.weights
+    for signature, stage in snapshot.module.stages.items():
+        plan, names = config.plans.get(signature), variable_names(signature, stage.variables)
+        budgets = {source.name: source.budget for source in plan.sources} if plan else {}
+        if plan != stage.plan.with_budgets(budgets) or not stored.keys() >= set(names):
+            raise InputError(
+                "The run's ranker has other features or candidate sources than this code, so it "
+                f"cannot be carried over. {RETRAIN}"
+            )
+        snapshot = snapshot.with_ranker(signature, TrainedRanker([stored[n] for n in names], plan))
+    return replace(snapshot, served=config.served, audience=config.audience or snapshot.audience)

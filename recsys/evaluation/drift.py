@@ -1,0 +1,137 @@
+"""How an update's events differ from earlier ones, and whether a full training is due."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from recsys.data.extension import NEW
+from recsys.data.periods import SplitDataset
+from recsys.data.time_scales import DAY
+from recsys.evaluation.metrics import NDCG
+from recsys.evaluation.results import Drift, Pooled
+from recsys.evaluation.uncertainty import FEWEST_USERS
+from recsys.messages import listing
+from recsys.schema import Record
+
+KEPT_UPDATES, COMPARED_SPANS, FEWEST_SPANS = 30, 28, 3
+FEWEST_EVENTS = 30
+"""With fewer, neither a share nor a change of volume says anything."""
+MOST_GROWTH, MOST_WINDOWS, MOST_LATE = 0.25, 4, 0.1
+
+
+class PastUpdate(Record):
+    digest: str
+    """Of the events that it was given."""
+    events: int
+    span: int | None
+    """Microseconds by which it moved the model's end."""
+
+
+class Lineage(Record):
+    """The full training that a run descends from, and the updates since."""
+
+    events: int
+    end: int | None
+    event_kinds: tuple[str, ...]
+    lead: float | None
+    """Over the best baseline, as a share of it. None unless the verdict was `better`."""
+    updates: int = 0
+    latest: tuple[PastUpdate, ...] = ()
+
+    @classmethod
+    def of(cls, metrics: Mapping[str, Any], end: int | None) -> Self:
+        data, lead = metrics["data"], None
+        if metrics["verdict"] == "better":
+            comparison = metrics["comparison"]
+            baseline = metrics["systems"][comparison["baseline"]][NDCG]["value"]
+            lead = _share(comparison["difference"]["value"], baseline)
+        return cls(events=data["events"], end=end, event_kinds=(*data["event_weights"],), lead=lead)
+
+    def after(self, update: PastUpdate) -> Self:
+        latest = (*self.latest, update)[-KEPT_UPDATES:]
+        return self.model_copy(update={"updates": self.updates + 1, "latest": latest})
+
+
+def measure_drift(scored: SplitDataset, lineage: Lineage, pool: Pooled | None) -> dict[str, Drift]:
+    """`lineage` is that before this update. What is usual comes from equal spans of the log."""
+    log, is_new = scored.log, scored.split.period == NEW
+    events, had_events = int(is_new.sum()), np.zeros(len(scored.items), bool)
+    had_events[log.item[~is_new]] = True
+    volumes, unknown = _earlier_spans(scored, lineage)
+    busy = volumes[volumes > 0]
+    is_odd = len(busy) >= FEWEST_SPANS and max(events, busy.min()) >= FEWEST_EVENTS
+    volume: Drift = {
+        "value": events,
+        "usual": float(np.median(busy)) if len(busy) else None,
+        "drifted": bool(is_odd and not busy.min() / 2 <= events <= 2 * busy.max()),
+    }
+    share = _share(int((~had_events[log.item[is_new]]).sum()), events)
+    is_many = events >= FEWEST_EVENTS and (share or 0) > min(2 * unknown, (1 + unknown) / 2) + 0.1
+    items: Drift = {"value": share, "usual": unknown, "drifted": is_many}
+    return {"volume": volume, "unknown_items": items, "quality": _quality(lineage, pool)}
+
+
+def _earlier_spans(scored: SplitDataset, lineage: Lineage) -> tuple[np.ndarray, float]:
+    """How many events each had, and the share of them whose item had none before their span."""
+    log, is_old = scored.log, scored.split.period < NEW
+    if not scored.schema.timed:
+        # Good-Turing: the next event's item is new as often as an event's item was met only once.
+        once = int((np.bincount(log.item[is_old]) == 1).sum()) / max(int(is_old.sum()), 1)
+        return np.array([each.events for each in lineage.latest]), once
+    end, spans = scored.end(NEW - 1), [each.span for each in lineage.latest if each.span]
+    # An export that broke off covers less time than the others did.
+    span = int(max(scored.end(NEW) - end, np.median(spans) if spans else 0)) or DAY
+    ago, items = (end - log.time[is_old]) // span, log.item[is_old]
+    first = np.zeros(len(scored.items), np.int64)
+    np.maximum.at(first, items, ago)
+    near = ago < min(COMPARED_SPANS, (ago.max(initial=0) + 1) // 2)
+    return np.bincount(ago[near]), _share(int((first[items] == ago)[near].sum()), near.sum()) or 0.0
+
+
+def _quality(lineage: Lineage, pool: Pooled | None) -> Drift:
+    """NDCG itself depends on how many days are scored. The lead over a baseline does far less."""
+    if pool is None:
+        return {"value": None, "usual": lineage.lead, "drifted": False}
+    difference = pool["comparison"]["difference"]
+    baseline = pool["systems"][pool["comparison"]["baseline"]]
+    now, at_most = _share(difference["value"], baseline), _share(difference["high"], baseline)
+    fell = pool["users"] >= FEWEST_USERS and bool(lineage.lead) and at_most is not None
+    fell = fell and (at_most or 0) < (lineage.lead or 0) / 2
+    return {"value": now, "usual": lineage.lead, "drifted": fell}
+
+
+def drift_notices(drift: Mapping[str, Drift]) -> Iterator[str]:
+    texts = {
+        "volume": "There are {value:,} new events, where about {usual:,.0f} are usual. "
+        "Check that the export is whole, and holds nothing twice.",
+        "unknown_items": "{value:.0%} of the new events are with items that had none before, where "
+        "{usual:.0%} is usual. Check that the items' ids are written as they were.",
+        "quality": "The lead over the best baseline has fallen to {value:+.0%}, from {usual:+.0%} "
+        "in the test of the last full training.",
+    }
+    return (texts[name].format(**each) for name, each in drift.items() if each["drifted"])
+
+
+def reasons_to_train(
+    data: SplitDataset, events: int, late: int, lineage: Lineage, has_fallen: bool
+) -> Iterator[str]:
+    """An update keeps the rankers, the time scales and the choice of what to serve as they are."""
+    if events > (1 + MOST_GROWTH) * lineage.events:
+        yield f"the log has grown by {events / lineage.events - 1:.0%} since the last"
+    window = data.split.window
+    if window and lineage.end and (passed := data.end(NEW) - lineage.end) > MOST_WINDOWS * window:
+        yield f"the last one's events ended {passed / DAY:.3g} days ago"
+    if kinds := [kind for kind in data.schema.weighting.events if kind not in lineage.event_kinds]:
+        yield f"the ranker has not learned from the events {listing(kinds)}"
+    if late > MOST_LATE * events:
+        yield (
+            f"{late:,} new events lie within the old log, which happens if its times or its "
+            "kinds of event are now written differently, and then they count twice"
+        )
+    if has_fallen:
+        yield "the lists have lost their lead over the baselines"
+
+
+def _share(part: float | None, whole: float | None) -> float | None:
+    return float(part / whole) if part is not None and whole else None

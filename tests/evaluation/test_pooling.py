@@ -1,0 +1,66 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from recsys.errors import GateError
+from recsys.evaluation.drift import Lineage, _quality
+from recsys.evaluation.pooling import pooled, pooled_verdict, with_scores
+from recsys.serving.bundle.manifest import read_manifest
+from recsys.serving.registry.gate import check_gate
+
+UNCLEAR = {"users": 20, "verdict": "unclear"}
+
+
+def pool_of(days):
+    """Each day is its users, and the final list's lead for each."""
+    scores = None
+    for number, (users, leads) in enumerate(days, 1):
+        quality = {"final": 0.5 + leads, "retrieval": 1 + 0 * leads, "popular": 0.5 + 0 * leads}
+        scores = with_scores(scores, number, pa.array(map(str, users), pa.string()), quality)
+    return pooled(scores)
+
+
+def days_of(lead, days, users=20):
+    rng = np.random.default_rng(0)
+    return [(range(n * users, (n + 1) * users), rng.normal(lead, 0.1, users)) for n in range(days)]
+
+
+def test_days_with_too_few_users_give_a_verdict_together():
+    days = days_of(0.03, 10)
+
+    pool = pool_of(days)
+
+    assert pool["comparison"]["difference"]["value"] == pytest.approx(np.mean([d[1] for d in days]))
+    assert pooled_verdict(UNCLEAR, pool)["verdict"] == "better"
+    assert not pooled_verdict(UNCLEAR | {"verdict": "worse"}, pool)
+    assert not pooled_verdict(UNCLEAR, pool_of(days[:1]))
+
+
+def test_users_who_come_every_day_make_it_no_surer():
+    [day] = days_of(0.01, 1, users=60)
+
+    once, often = (pool_of([day] * n)["comparison"]["difference"] for n in (1, 10))
+
+    assert often == pytest.approx(once)
+
+
+def test_only_the_latest_days_count_and_no_more_than_are_needed():
+    assert pool_of(days_of(0, 20))["updates"] == 14
+    assert pool_of(days_of(0, 5, users=600))["updates"] == 2
+    assert pool_of(days_of(0, 1, users=0)) is None
+
+
+def test_a_lead_that_has_fallen_is_drift():
+    lineage = Lineage(events=1, end=None, event_kinds=(), lead=0.2)
+
+    assert _quality(lineage, pool_of(days_of(0.0, 10)))["drifted"]
+    assert not _quality(lineage, pool_of(days_of(0.09, 10)))["drifted"]
+
+
+def test_the_gate_refuses_by_the_pool_on_a_day_without_users(films_run):
+    pool, manifest = pool_of(days_of(-0.05, 10)), read_manifest(films_run / "bundle")
+    today = {"users": 0, "comparison": None, "verdict": "unclear", "update": {"pooled": pool}}
+    metrics = manifest.metrics | today | pooled_verdict(today, pool)
+
+    with pytest.raises(GateError, match="worse than the baseline popular"):
+        check_gate(manifest.model_copy(update={"metrics": metrics}), None)

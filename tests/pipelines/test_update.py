@@ -1,0 +1,275 @@
+"""Few tests train, since each update costs seconds. The others stop after the reading."""
+
+import json
+import shutil
+import tarfile
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+
+import recsys
+from recsys.config import load_config
+from recsys.data.extension import NEW
+from recsys.data.shards import EventShards
+from recsys.evaluation.drift import PastUpdate, measure_drift, reasons_to_train
+from recsys.evaluation.holdout import Holdout
+from recsys.pipelines import update as updating
+from recsys.pipelines.training.job import Job
+from recsys.pipelines.training.run_folder import EVENTS, STATE
+from recsys.serving.bundle.forgotten import Forgotten
+from recsys.serving.bundle.manifest import read_manifest
+from recsys.storage import mirror
+from tests import logs
+from tests.erasure import files_naming
+from tests.serving import jobs
+from tests.serving.jobs import lists_of, succeeds
+
+GONE = "u007"
+FAN = (("n1", 1), ("n2", 2))
+"""The new items that each new user chooses, and on which day."""
+
+
+@pytest.fixture(scope="module")
+def log(shop):
+    return pd.read_csv(shop / "events.csv", parse_dates=["timestamp"])
+
+
+@pytest.fixture(scope="module")
+def week(log):
+    """The last week over again, a week later."""
+    last = log[log.timestamp > log.timestamp.max() - pd.Timedelta(days=7)]
+    return last.assign(timestamp=last.timestamp + pd.Timedelta(days=7))
+
+
+def rows(*events):
+    table = pd.DataFrame(events, columns=["user_id", "item_id", "timestamp", "event"])
+    return table.assign(timestamp=pd.to_datetime(table.timestamp))
+
+
+def read(run, events, **tables):
+    job = Job(events, **tables)
+    parent = updating._open(run, job)
+    new = updating._read(parent, load_config(run / "config.toml"), job)
+    return SimpleNamespace(**vars(new), parent=parent, dataset=new.extension.dataset)
+
+
+@pytest.fixture(scope="module")
+def updated(shop_run, shop, log, week, tmp_path_factory):
+    """An update in place, with all that is new at once, which was interrupted and resumed."""
+    from recsys.models.framework import tf_keras
+
+    folder = tmp_path_factory.mktemp("update")
+    before, run = (shutil.copytree(shop_run, folder / name) for name in ("before", "run"))
+    recsys.forget(run, GONE)
+    items = pd.read_csv(shop / "items.csv")
+    arrivals = items[:2].assign(item_id=["n1", "n2"], title="Zebra Lamp", stock=7)
+    fans = rows(*[(f"fan{n}", i, f"2025-07-0{d}", "view") for n in range(60) for i, d in FAN])
+    odd = rows(("u001", "p003", "2025-03-01", "view"), ("u002", "p003", "2025-07-02", "zapped"))
+    events = pd.concat([log, week, fans, odd])
+    options = {"out": run, "items": arrivals, "users": shop / "users.csv", "quiet": True}
+
+    def interrupt(epoch, logs):
+        if list(run.glob(".next/checkpoints/*.npz")):
+            raise KeyboardInterrupt
+
+    version = read_manifest(run / "bundle").version
+    with pytest.raises(KeyboardInterrupt):
+        stop = tf_keras.callbacks.LambdaCallback(on_epoch_begin=interrupt)
+        recsys.update(run, events, overwrite=True, callbacks=[stop], **options)
+    assert read_manifest(run / "bundle").version == version
+    metrics = recsys.update(run, events, resume=True, **options).metrics
+    return SimpleNamespace(run=run, before=before, metrics=metrics, events=events, parent=version)
+
+
+def test_the_figures_are_those_of_the_old_model_on_the_new_events(updated, week):
+    later = week[week.user_id != GONE]
+    later = pd.concat([later, rows(("u002", "p003", "2025-07-02", "view"))])
+
+    expected = recsys.evaluate(updated.before, later, quiet=True)
+
+    assert updated.metrics["window"] == "later" and updated.metrics["users"] == expected["users"]
+    for system, figures in expected["systems"].items():
+        ours = updated.metrics["systems"][system]["ndcg@10"]["value"]
+        assert ours == pytest.approx(figures["ndcg@10"]["value"], abs=1e-4)
+
+
+def test_it_takes_new_users_items_terms_and_kinds_and_keeps_late_events(updated, log, week):
+    facts, kept = updated.metrics["update"], (log.user_id != GONE).sum()
+    new = (week.user_id != GONE).sum() + 122
+    assert (facts["new_events"], facts["late_events"], facts["known_events"]) == (new, 1, kept)
+    assert (facts["new_users"], facts["new_items"], facts["parent"]) == (60, 2, updated.parent)
+    assert updated.metrics["data"]["events"] == kept + new
+    assert len(EventShards.open(updated.run / EVENTS).load()) == kept + new
+    assert facts["full_training_due"] and "'zapped'" in facts["reasons"][0]
+    assert "zapped&#39;" in (updated.run / "report.html").read_text()
+
+    old, now = (
+        json.loads((run / STATE / "state.json").read_bytes())["design"]["item_vocabulary"]
+        for run in (updated.before, updated.run)
+    )
+    gained = now["terms"][0]["tokens"].items() - old["terms"][0]["tokens"].items()
+    assert gained == {("zebra", old["size"])}
+    model, one = recsys.load(updated.run), pd.DataFrame({"user_id": ["x"], "item_id": ["n1"]})
+    assert "n2" in lists_of(model.recommend("x", 3, events=one))["x"]
+    assert all(model.recommend("fan0", where="stock = 7")["personalized"].to_pylist())
+
+
+def test_what_was_learned_stays(updated):
+    old, new = (lists_of(recsys.load(run).recommend()) for run in (updated.before, updated.run))
+
+    assert np.mean([len({*old[user]} & {*new[user]}) for user in old if user != GONE]) > 5.5
+
+
+def test_a_forgotten_user_stays_out_of_this_update_and_the_next(updated):
+    assert files_naming(GONE, updated.before) and not files_naming(GONE, updated.run)
+    assert Forgotten.read(updated.run / "bundle")
+
+    again = read(updated.run, updated.events)
+    with pytest.warns(UserWarning, match="forgotten user"):
+        listed = recsys.load(updated.run).recommend(GONE, events=updated.events)
+
+    assert not any(listed["personalized"].to_pylist())
+    assert again.counts["new_events"] == 0 and again.dataset.summary["rejected"]["forgotten user"]
+    assert again.dataset.summary["digest"] == updated.metrics["data"]["digest"]
+
+
+def test_the_result_is_a_run_like_any_other(updated, tmp_path):
+    succeeds("publish", updated.before, tmp_path / "store", "--force")
+
+    # A week that repeats the one before it is what `buy_again` predicts best.
+    assert "baseline buy_again" in jobs.recsys("publish", updated.run, tmp_path / "store").err
+    assert "Version 2" in succeeds("publish", updated.run, tmp_path / "store", "--force").out
+    assert load_config(updated.run / "config.toml").data.event_weights["zapped"] == 1
+    assert not (updated.run / ".next").exists() and not (updated.run / "checkpoints").exists()
+
+
+def test_with_nothing_new_a_run_in_a_bucket_gives_its_lists(films_run, bucket, tmp_path):
+    mirror(films_run, bucket / "run")
+    logs.films().to_pandas().to_csv(tmp_path / "log.csv", index=False)
+
+    done = succeeds("update", bucket / "run", tmp_path / "log.csv", "--out", bucket / "next")
+
+    assert "all of these events already" in done.err
+    assert recsys.load(bucket / "next").recommend() == recsys.load(films_run).recommend()
+
+
+def test_new_events_and_the_whole_log_give_the_same_data(shop_run, log, week):
+    one, other = read(shop_run, week), read(shop_run, pd.concat([week, log]))
+
+    assert one.dataset.fingerprint == other.dataset.fingerprint
+    assert (one.log.learned.split.period == NEW).sum() == len(week)
+
+
+def test_late_events_are_learned_and_not_scored_and_todays_users_do_not_help(shop_run, shop):
+    events = rows(("u001", "p003", "2025-03-01", "view"), ("u002", "p003", "2025-07-02", "view"))
+    users = pd.read_csv(shop / "users.csv")
+
+    log = read(shop_run, events, users=users.assign(home="moon")).log
+
+    assert (log.learned.split.period.sum(), log.scored.split.period.sum()) == (2, 1)
+    holdout = Holdout.of(log.scored, NEW)
+    assert holdout.requests.features.text.tolist() == [[users.home[1]]]
+    assert set(log.learned.user_features.text[:, 0]) == {"moon"}
+
+
+def test_rows_of_todays_table_replace_the_stored_ones_and_the_others_stay(shop_run, week):
+    before = pq.read_table(shop_run / "bundle/items.parquet").to_pandas().set_index("item_id")
+    today = pd.DataFrame({"item_id": ["p002", "a"], "stock": [None, 4], "margin": [0.5, 0.25]})
+
+    new = read(shop_run, week, items=today)
+
+    items = new.log.learned.items.to_pandas().set_index("item_id")
+    assert list(items.index) == [*before.index, "a"]
+    assert items.loc[["p002", "a"], "margin"].tolist() == [0.5, 0.25]
+    assert np.isnan(items.stock["p002"]) and items.title["p002"] == before.title["p002"]
+    assert items.drop(["p002", "a"])[before.columns].equals(before.drop("p002"))
+    assert "no column 'title'" in new.dataset.summary["notices"][-1]
+
+
+def test_a_stray_time_does_not_move_the_end_but_a_day_after_a_long_pause_does(shop_run, week):
+    strays = rows(("u001", "p003", "2026-01-01", "view"), ("new", "p003", "2099-01-01", "view"))
+
+    new = read(shop_run, pd.concat([week, strays]))
+    paused = read(shop_run, week.assign(timestamp=week.timestamp + pd.Timedelta(days=90)))
+
+    assert new.dataset.summary["rejected"] == {"time far from all others": 2}
+    assert new.counts["new_events"] == paused.counts["new_events"] == len(week)
+    lineage = paused.parent.state.lineage
+    [reason] = reasons_to_train(paused.log.learned, lineage.events, 0, lineage, False)
+    assert "days ago" in reason
+
+
+def test_without_times_events_follow_the_stored_ones_and_a_file_counts_once(films_run):
+    events = pd.DataFrame({"user_id": ["u1", "u1", "new"], "item_id": ["f001", "z", "f002"]})
+    new = read(films_run, events)
+    data = new.log.learned
+    assert data.items["item_id"].take(data.log.item[data.split.period == NEW]).to_pylist() == [
+        "f002",
+        "f001",
+        "z",
+    ]
+
+    state = new.parent.state
+    done = PastUpdate(digest=new.extension.digest, events=3, span=None)
+    parent = replace(new.parent, state=replace(state, lineage=state.lineage.after(done)))
+
+    assert updating._read(parent, new.dataset.config, Job(events)).counts["known_events"] == 3
+
+
+@pytest.mark.parametrize(
+    ("change", "drifted"),
+    [
+        (lambda week: week, set()),
+        (lambda week: week[::10], {"volume"}),
+        (lambda week: week.assign(item_id=week.item_id.str.upper()), {"unknown_items"}),
+    ],
+)
+def test_drift_is_told(shop_run, week, change, drifted):
+    new = read(shop_run, change(week))
+
+    drift = measure_drift(new.log.scored, new.parent.state.lineage, None)
+
+    assert {name for name, each in drift.items() if each["drifted"]} == drifted
+
+
+def test_a_run_of_the_release_is_refused_with_the_remedy(shop, tmp_path):
+    with tarfile.open(Path(__file__).parents[1] / "released/format-1.tar.xz") as packed:
+        packed.extractall(tmp_path, filter="data")
+
+    for source, cause in (("run", "Run `recsys train`"), ("store", "Give the run")):
+        done = jobs.recsys(
+            "update", tmp_path / source, shop / "events.csv", "--out", tmp_path / "o"
+        )
+        assert done.status == 2 and cause in done.err and not (tmp_path / "o").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("weights.npz", "cut", "missing or damaged"),
+        ("events/part-00000.parquet", "cut", "missing or damaged"),
+        ("state.json", "{", "is damaged"),
+        ("state.json", '{"recsys_state": 2}', "newer format 2"),
+    ],
+)
+def test_a_damaged_or_newer_state_is_refused(shop_run, week, tmp_path, name, content, cause):
+    run = shutil.copytree(shop_run, tmp_path / "run")
+    (run / STATE / name).write_text(content)
+
+    with pytest.raises(recsys.InputError, match=cause):
+        recsys.update(run, week, out=tmp_path / "next", quiet=True)
+
+
+def test_other_bad_input_is_refused(shop_run, week, tmp_path):
+    with pytest.raises(recsys.InputError, match="has no times"):
+        read(shop_run, week.drop(columns="timestamp"))
+    with pytest.raises(recsys.InputError, match="without a history_encoder"):
+        read(shop_run, week, history_encoder=object)
+    run = shutil.copytree(shop_run, tmp_path / "run")
+    with pytest.raises(recsys.InputError, match="--overwrite"):
+        recsys.update(run, week, out=run)
