@@ -2,9 +2,9 @@
 
 import importlib
 import json
+import multiprocessing
 import os
 import signal
-import subprocess
 import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -37,10 +37,31 @@ class Killer(Progress, Task):
             os.kill(os.getpid(), self.signal)
 
 
+def started(program, *arguments):
+    """In a process of its own, which is forked so that it need not import TensorFlow again."""
+    importlib.import_module("recsys.models.framework")
+    importlib.import_module("recsys.pipelines.training.stages")
+    process = multiprocessing.get_context("fork").Process(target=program, args=arguments)
+    process.start()
+    return process
+
+
+def status(process):
+    process.join()
+    return process.exitcode
+
+
 def killed(out, *moment):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     config = recsys.Config(**SETTINGS)
-    train(Job(logs.films(), out=Path(out), config=config, resume=True), Killer(*moment))
+    try:
+        train(Job(logs.films(), out=Path(out), config=config, resume=True), Killer(*moment))
+    except KeyboardInterrupt:
+        os._exit(128 + signal.SIGINT)
+
+
+def killed_in_turn(out, moments):
+    print(json.dumps([status(started(killed, out, *moment)) for moment in json.loads(moments)]))
 
 
 def mirrored(out):
@@ -71,7 +92,10 @@ def first_losses(out):
             recsys.train(logs.films(), out=f"{out}/{xla}", config=config, quiet=True, **options)
 
 
-def worker(out, *moment):
+def worker(index, out, *moment):
+    workers = {"worker": ["localhost:23001", "localhost:23002"]}
+    place = {"cluster": workers, "task": {"type": "worker", "index": index}}
+    os.environ["TF_CONFIG"] = json.dumps(place)
     config = recsys.Config(**SETTINGS, train={"strategy": "multi_worker"})
     job = Job(logs.films(), out=Path(out), config=config, resume=True)
     train(job, Killer(*moment) if moment else Progress())
@@ -79,19 +103,15 @@ def worker(out, *moment):
 
 def cluster(out):
     """Two workers, of which one is killed; then both again."""
-
-    def start(index, *moment):
-        workers = {"worker": ["localhost:23001", "localhost:23002"]}
-        place = json.dumps({"cluster": workers, "task": {"type": "worker", "index": index}})
-        command = [sys.executable, "-m", __spec__.name, "worker", out, *moment]
-        return subprocess.Popen(command, env=os.environ | {"TF_CONFIG": place})
-
-    chief, victim = start(0), start(1, "Training retrieval", "3", "SIGKILL")
-    statuses = [victim.wait()]
+    chief, victim = (
+        started(worker, 0, out),
+        started(worker, 1, out, "Training retrieval", 3, "SIGKILL"),
+    )
+    statuses = [status(victim)]
     chief.kill()
-    chief.wait()
+    chief.join()
     saved = [path.name for path in Path(out, "checkpoints").glob("*.npz")]
-    statuses += [process.wait() for process in [start(0), start(1)]]
+    statuses += [status(process) for process in [started(worker, n, out) for n in (0, 1)]]
     print(json.dumps({"statuses": statuses, "saved": saved}))
 
 

@@ -54,9 +54,9 @@ def contents(folder):
 
 def test_a_run_killed_in_every_stage_ends_with_the_lists_of_an_unbroken_one(films_run, tmp_path):
     out = tmp_path / "run"
-    for moment in MOMENTS:
-        done = run([*PROGRAM, "killed", out, *moment])
-        assert done.returncode == -getattr(signal, moment[2]), done.stderr
+    done = run([*PROGRAM, "killed_in_turn", out, json.dumps(MOMENTS)])
+    statuses = {"SIGKILL": -signal.SIGKILL, "SIGINT": 128 + signal.SIGINT}
+    assert done.stdout.strip() == str([statuses[name] for *_, name in MOMENTS]), done.stderr
     with pytest.raises(recsys.InputError, match="unfinished run"):
         train(out)
     with pytest.raises(recsys.InputError, match="seed was 0 and is 1"):
