@@ -2,12 +2,15 @@
 
 import io
 import re
+import time
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 from tensorboard.compat.proto import summary_pb2, types_pb2
+from tensorboard.plugins.hparams import plugin_data_pb2
 
 Value = Any  # A `Summary.Value`.
 
@@ -65,6 +68,26 @@ def keras_model(config_json: str) -> Value:
     value = _value("keras", "graph_keras_model", types_pb2.DT_STRING)
     value.metadata.plugin_data.content = b"1"  # The dashboard's format version.
     value.tensor.string_val.append(encode(config_json))
+    return value
+
+
+def hparams(settings: Mapping[str, bool | float | str]) -> Value:
+    """A row of the HParams table, under the run's name.
+
+    TensorBoard's own function for it takes most of a second to import where boto3 is installed.
+    """
+    start = plugin_data_pb2.SessionStartInfo(start_time_secs=time.time())
+    for name, setting in settings.items():
+        if isinstance(setting, bool):
+            start.hparams[name].bool_value = setting
+        elif isinstance(setting, str):
+            start.hparams[name].string_value = setting
+        else:
+            start.hparams[name].number_value = setting
+    value = _value("_hparams_/session_start_info", "hparams", types_pb2.DT_FLOAT)
+    value.tensor.float_val.append(0)
+    content = plugin_data_pb2.HParamsPluginData(session_start_info=start)
+    value.metadata.plugin_data.content = content.SerializeToString()
     return value
 
 

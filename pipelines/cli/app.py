@@ -2,6 +2,7 @@
 
 import bdb
 import contextlib
+import gc
 import io
 import os
 import signal
@@ -113,6 +114,8 @@ def main() -> None:
     if status == INTERRUPTED:
         console(stderr=True).print("Interrupted.")
     _drop_unwritable_output()
+    # Python would search all of TensorFlow's objects for garbage several times as it exits.
+    gc.freeze()
     sys.exit(status)
 
 

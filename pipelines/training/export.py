@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from recsys.errors import RecsysError
+from recsys.garbage import collection_paused
 from recsys.models.export.saved_model import SavedModelRoot
 from recsys.models.framework import tf
 from recsys.pipelines.training.snapshot import Snapshot
@@ -54,7 +55,9 @@ def export(
     root = SavedModelRoot(snapshot.module, config.plans["rank"], snapshot.index, catalogue.ids)
     options = tf.saved_model.SaveOptions(["Scann"], experimental_custom_gradients=False)
     try:
-        tf.saved_model.save(root, str(draft / manifest.MODEL), root.signatures_to_save(), options)
+        with collection_paused():
+            signatures = root.signatures_to_save()
+            tf.saved_model.save(root, str(draft / manifest.MODEL), signatures, options)
     except tf.errors.OpError as error:
         # TensorFlow has its own classes for the system's errors.
         if code := next((c for c in _UNWRITABLE if os.strerror(c) in error.message), None):

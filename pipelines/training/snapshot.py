@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from recsys.data.periods import SplitDataset
+from recsys.garbage import collection_paused
 from recsys.models.export.item_tables import count_tables, vector_tables
 from recsys.models.export.signatures import Architecture, ServingModule, Weights
 from recsys.models.tables import KnownEvents, Table, as_tensor
@@ -139,7 +140,9 @@ class SnapshotBuilder:
         tables = counted | vector_tables(towers.vectors, counted)
         if towers.content is not None:
             tables["content"] = towers.content
-        self._module = self._module or ServingModule(self._architecture, like=tables)
+        if self._module is None:
+            with collection_paused():
+                self._module = ServingModule(self._architecture, like=tables)
         weights = towers.weights | {name: [as_tensor(table)] for name, table in tables.items()}
         return Snapshot(self._data, towers.period, self._module, weights)
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from tensorboard.plugins.hparams import summary_v2 as hparams
 
+from recsys.callbacks.writing import summaries
 from recsys.callbacks.writing.events import EventWriter, escape_markdown
 from recsys.callbacks.writing.projector import write_projection
 from recsys.config.root import flat_settings
@@ -106,6 +106,6 @@ def _log_hparams(writer: EventWriter, data: SplitDataset, metrics: RunMetrics) -
     if comparison := metrics["comparison"]:
         figures[f"best_baseline/{NDCG}"] = metrics["systems"][comparison["baseline"]][NDCG]["value"]
     figures["index/recall"] = metrics["index"]["recall"]
-    # Without an id, the row takes the run's name. `recsys board` chooses the columns.
-    writer.summary(hparams.hparams_pb(settings, trial_id=""))
+    # `recsys board` chooses the columns.
+    writer.summary(summaries.summary([summaries.hparams(settings)]))
     writer.scalars({tag: value for tag, value in figures.items() if value is not None}, 0)

@@ -1,8 +1,10 @@
 """What both models share."""
 
+from contextlib import nullcontext
 from typing import Any
 
-from recsys.models.framework import tf, tf_keras, tfrs
+from recsys.garbage import collection_paused
+from recsys.models.framework import tf, tf_keras, tfrs, without_autograph
 
 
 class MeanLossModel(tfrs.Model):
@@ -18,13 +20,20 @@ class MeanLossModel(tfrs.Model):
         self.mean_norm = tf_keras.metrics.Mean("gradient_norm")
         self.distribute_reduction_method = "first"
         self._compiled_gradients: Any = None
+        self._compiled_step: Any = None
 
     def compile_gradients(self, *, xla: bool = False) -> None:
-        """Trace the gradients once, where Keras would trace them twice.
+        """Trace a step once, where Keras would trace it twice.
 
-        `xla` stands in for `jit_compile`, which cannot compile the exchange between replicas.
+        `xla` stands in for `jit_compile`, which cannot compile the exchange between replicas, and
+        so leaves the update out.
         """
-        self._compiled_gradients = tf.function(self._gradients, jit_compile=xla)
+        if xla:
+            self._compiled_gradients = tf.function(
+                self._gradients, jit_compile=True, autograph=False
+            )
+        else:
+            self._compiled_step = tf.function(self._step, autograph=False)
 
     def _gradients(self, inputs: Any) -> tuple[tf.Tensor, list[Any]]:
         with tf.GradientTape() as tape:
@@ -32,7 +41,12 @@ class MeanLossModel(tfrs.Model):
             share = loss / tf.distribute.get_strategy().num_replicas_in_sync
         return loss, tape.gradient(share, self.trainable_variables)
 
+    @without_autograph
     def train_step(self, inputs: Any) -> dict[str, tf.Tensor]:
+        with collection_paused() if tf.inside_function() else nullcontext():
+            return (self._compiled_step or self._step)(inputs)
+
+    def _step(self, inputs: Any) -> dict[str, tf.Tensor]:
         loss, gradients = (self._compiled_gradients or self._gradients)(inputs)
         self.mean_norm.update_state(tf.linalg.global_norm(gradients))
         self.mean_loss.update_state(loss)

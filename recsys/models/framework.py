@@ -3,13 +3,15 @@
 import os
 
 from recsys.errors import RecsysError
+from recsys.garbage import collection_paused
 from recsys.resources import limit_threads
 
 _SWITCH = "TF_USE_LEGACY_KERAS"
 _before = os.environ.get(_SWITCH)
 os.environ[_SWITCH] = "1"
 
-import tensorflow as tf  # noqa: E402
+with collection_paused():
+    import tensorflow as tf
 
 # `tf.keras` settles on a version when it is first used, and keeps it.
 if getattr(tf.keras, "version", lambda: "2")().startswith("3"):
@@ -28,4 +30,7 @@ import tf_keras  # noqa: E402
 
 limit_threads()
 
-__all__ = ["tf", "tf_keras", "tfrs"]
+without_autograph = tf.autograph.experimental.do_not_convert
+"""For what has no Python control flow on tensors, and all that it calls: rewriting is slow."""
+
+__all__ = ["tf", "tf_keras", "tfrs", "without_autograph"]

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from recsys.config.training import IndexConfig
 from recsys.data.arrays import FloatArray
 from recsys.resources import cores
+from recsys.serving.bundle.framework import tf
 from recsys.serving.bundle.manifest import IndexInfo
 from recsys.serving.bundle.model import import_scann
 

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import tensorflow as tf
 from scipy import sparse
 
 from recsys.data.arrays import BoolArray, FloatArray, IntArray, LongArray
@@ -19,7 +18,9 @@ from recsys.data.counts import ItemCounts
 from recsys.data.links import link_matrix
 from recsys.data.requests import RawFeatures, Requests
 from recsys.errors import RecsysError
+from recsys.garbage import collection_paused
 from recsys.plan import RankingPlan, at_a_moment
+from recsys.serving.bundle.framework import tf
 from recsys.serving.bundle.manifest import ServingConfig
 
 Signatures = Mapping[str, Callable[..., Mapping[str, Any]]]
@@ -74,7 +75,7 @@ class Model:
         share_gpu_memory()
         if needs_scann:
             import_scann()
-        with ExitStack() as stack:
+        with collection_paused(), ExitStack() as stack:
             if glob.has_magic(str(folder)) or "\\" in str(folder):
                 # TensorFlow would read such a path as a pattern.
                 link = Path(stack.enter_context(tempfile.TemporaryDirectory()), "model")

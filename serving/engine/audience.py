@@ -9,7 +9,6 @@ from concurrent.futures import Executor
 
 import numpy as np
 import pyarrow as pa
-import tensorflow as tf
 from scipy import sparse
 
 from recsys.data.arrays import BoolArray, FloatArray, IntArray, run_starts
@@ -17,6 +16,7 @@ from recsys.data.histories import Histories
 from recsys.data.requests import Requests
 from recsys.data.time_scales import EVENTS_IN_A_WINDOW, ONE_VISIT, USUAL_WINDOW
 from recsys.plan import AudienceModel
+from recsys.serving.bundle.framework import tf
 from recsys.serving.engine.catalogue import Catalogue
 from recsys.serving.engine.pipeline import ruled_out
 from recsys.serving.engine.results import Entries

@@ -7,12 +7,12 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
-import tensorflow as tf
 
 from recsys.data.arrays import BoolArray, FloatArray, Indices, IntArray
 from recsys.data.counts import ItemCounts
 from recsys.data.requests import RawFeatures, positions_in
 from recsys.schema import Feature
+from recsys.serving.bundle.framework import tf
 from recsys.serving.bundle.model import Model
 
 ENCODED_AT_ONCE = 50_000

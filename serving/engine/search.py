@@ -4,9 +4,9 @@ import math
 from functools import cached_property
 
 import numpy as np
-import tensorflow as tf
 
 from recsys.data.arrays import BoolArray, FloatArray, Indices, IntArray, find, pair_keys
+from recsys.serving.bundle.framework import tf
 from recsys.serving.bundle.model import CandidateFilter
 from recsys.serving.engine.catalogue import Catalogue
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from recsys.data.arrays import BoolArray, FloatArray, IntArray
 from recsys.models.base import MeanLossModel
-from recsys.models.framework import tf
+from recsys.models.framework import tf, without_autograph
 from recsys.models.retrieval.sampled_softmax import SampledSoftmax
 from recsys.models.retrieval.sparse_pooling import SparseSums
 from recsys.models.retrieval.towers import (
@@ -103,7 +103,7 @@ class TwoTowerModel(MeanLossModel):
     def fit(self, batches: Any, **options: Any) -> Any:
         """Also has the input pipeline index each batch, on a core that the step leaves idle."""
 
-        @tf.autograph.experimental.do_not_convert
+        @without_autograph
         def indexed(batch: Mapping[str, tf.Tensor]) -> dict[str, Any]:
             return {**batch, "sums": _sums(self._shaped(batch))}
 
