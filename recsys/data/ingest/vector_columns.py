@@ -39,6 +39,11 @@ def read_vectors(
 
 def _fault(cell: pa.Array, feature: Feature) -> str:
     numbers = parse_vectors(cell).flatten().to_pylist()
+    if "..." in cell[0].as_py():
+        return (
+            "NumPy has shortened the vector with '...', as it does when pandas saves long arrays "
+            "as text. Save the table as Parquet, or turn each array into a list first"
+        )
     if None in numbers:
         element = split_elements(cell).flatten()[numbers.index(None)].as_py() or "NaN"
         return (

@@ -125,6 +125,11 @@ def test_a_later_catalogue_needs_the_length_of_training_but_no_vectors(tmp_path)
         assert np.isnan(numbers(read_items(pa.table(items), dataset.schema), dataset)).all()
 
 
+def test_vectors_that_numpy_shortened_get_their_remedy(tmp_path):
+    with pytest.raises(InputError, match=r"line 2 .*NumPy has shortened"):
+        read(FORMS["numpy"](tmp_path, [cell and cell * 100 for cell in CELLS]))
+
+
 def test_too_long_a_vector_is_refused():
     items = pa.table({"item_id": IDS, "looks": list(np.random.default_rng(0).random((8, 4097)))})
 
