@@ -81,7 +81,7 @@ def _update(
 
     metrics, model, scores = run_update(log, parent, new.counts, context, read)
     data = log.learned
-    span = data.end(NEW) - data.end(NEW - 1) if data.schema.timed else None
+    span = max(0, data.end(NEW) - data.end(NEW - 1)) if data.schema.timed else None
     done = PastUpdate(digest=new.extension.digest, events=new.counts["new_events"], span=span)
     state = TrainingState(StoredData.of(dataset), model, parent.state.lineage.after(done), scores)
     return finish_run(folder, metrics, state, progress)

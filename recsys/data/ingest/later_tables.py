@@ -1,32 +1,27 @@
 """Reads the tables of an update, as training read its own, and joins them to what a run has."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from recsys.data.arrays import BoolArray, Indices, IntArray
-from recsys.data.dataset import Attributes, Dataset
+from recsys.data.arrays import BoolArray
+from recsys.data.dataset import Dataset
 from recsys.data.events import Events
 from recsys.data.ingest import rejections as why
 from recsys.data.ingest import summary
-from recsys.data.ingest.columns import NumberReader
 from recsys.data.ingest.entity_tables import EntityTable
 from recsys.data.ingest.events import some_times
 from recsys.data.ingest.formats.table import LeftOut
-from recsys.data.ingest.infer import names
-from recsys.data.ingest.infer.feature_types import Column
-from recsys.data.ingest.parse.text import encode
-from recsys.data.ingest.read import LaterLog, TableInput, converted, read_later_log, read_table
+from recsys.data.ingest.later_attributes import extend_attributes
+from recsys.data.ingest.read import LaterLog, TableInput, read_later_log, read_table
 from recsys.data.ingest.stray_times import FEWEST_ROWS, in_future, ordinary_range
-from recsys.data.requests import positions_in
 from recsys.data.time_scales import DAY
 from recsys.data.totals import EventTotals
 from recsys.errors import InputError
-from recsys.messages import listing, quoted
+from recsys.messages import quoted
 
 STRAY_AFTER = 14 * DAY
 """A day's events say little of how long the log may pause, so a stray lies at least so far out."""
@@ -80,10 +75,8 @@ def read_extension(
     given, digest = log.events, summary.digest(log.events)
     is_repeat = not schema.timed and digest in stored.digests
     is_new = np.zeros(len(given), bool) if is_repeat else ~old.shards.has(given)
-    shards, log = (
-        old.shards.extended(given.take(slice(0)) if is_repeat else given),
-        log.take(is_new),
-    )
+    shards = old.shards.extended(given.take(slice(0)) if is_repeat else given)
+    log = log.take(is_new)
 
     tables: dict[str, EntityTable] = {}
     attributes = {"item": old.items, "user": old.users}
@@ -96,13 +89,15 @@ def read_extension(
             gone = stored.is_forgotten(listed.column(0))
             forgotten_ids |= set(listed.column(0).filter(gone).to_pylist())
             listed = listed.filter(~gone)
-        attributes[role] = _grown(before, role, log, listed, stored.end)
+        attributes[role] = extend_attributes(before, role, log, listed, stored.end)
 
     report = summary.ReadReport(
         table.rows_read, log.row_filter.counts(), tuple(dict.fromkeys(table.notices))
     )
     unused = old.summary["unused_columns"]
     figures = summary.summarize(report, EventTotals.of(shards), schema, unused, tables)
+    if not figures["successes"]:
+        raise InputError(f"Neither the run nor {table.name} has positive feedback. Give some.")
     weights: dict[str, Any] = {"event_weights": schema.weighting.events}
     dataset = Dataset(
         shards=shards,
@@ -146,105 +141,3 @@ def _without_strays(log: LaterLog, stored: Stored) -> LaterLog:
             "log, and are left out. If their times are right, give them again with later events."
         )
     return log.take(~stray)
-
-
-def _grown(
-    old: Attributes, role: str, log: LaterLog, listed: pa.Table | None, end: int | None
-) -> Attributes:
-    """A row of today's table replaces the stored one. An id that it lacks keeps its values."""
-    active = log.events.item_ids if role == "item" else log.events.user_ids
-    own = [old.table.column(0), *([] if listed is None else [listed.column(0)])]
-    ids = pc.unique(pa.chunked_array([active, *(c for each in own for c in each.chunks)])).sort()
-    table, features = _aligned(old.table, ids), _aligned(old.features, ids)
-    is_listed = np.append(old.listed, False)[positions_in(own[0].combine_chunks(), ids)]
-    for name, (earliest, latest) in _from_log(old.from_log, role, log, end).items():
-        first, last = (
-            _aligned(pa.table({"": active, name: c}), ids)[name] for c in (earliest, latest)
-        )
-        table = _with(table, name, _first_filled(last, table[name], first))
-        if name in features.column_names:
-            features = _with(features, name, _first_filled(features[name], first))
-    from_log = old.from_log
-    if listed is not None:
-        given = positions_in(own[1].combine_chunks(), ids) >= 0
-        today, is_listed = _aligned(listed, ids), is_listed | given
-        for name in today.column_names[1:]:
-            table = _replaced(table, name, today[name], given)
-            if name in features.column_names:
-                features = _replaced(features, name, today[name], given)
-        from_log = tuple(name for name in from_log if name not in today.column_names)
-        if lacking := [
-            n for n in features.column_names if n not in (*today.column_names, *from_log)
-        ]:
-            log.row_filter.table.notices.append(
-                f"The {role} table has no column {listing(lacking)}, so new {role}s lack that "
-                "feature, and the others keep their values."
-            )
-    return replace(old, table=table, features=features, listed=is_listed, from_log=from_log)
-
-
-def _from_log(
-    wanted: Sequence[str], role: str, log: LaterLog, end: int | None
-) -> dict[str, tuple[pa.Array, pa.Array]]:
-    """For each item or user of the events, the earliest and the latest cell that is filled.
-
-    A late event's cell is not the latest, since a stored event may have come after it.
-    """
-    table, events, found = log.row_filter.table, log.events, {}
-    owners, ids = (
-        (events.item, events.item_ids) if role == "item" else (events.user, events.user_ids)
-    )
-    rising = np.argsort(log.rows if events.time is None else events.time, kind="stable")
-    is_later = (
-        np.ones(len(events), bool) if end is None or events.time is None else events.time > end
-    )
-    for name in wanted if len(events) else ():
-        if not (column := names.find(name, list(table.columns))):
-            continue
-        cells = encode(table.columns[column]).take(log.rows)
-
-        def last_of(order: Indices, codes: IntArray = cells.codes) -> IntArray:
-            order, places = order[codes[order] >= 0], np.full(len(ids), -1)
-            np.maximum.at(places, owners[order], np.arange(len(order)))
-            return np.append(codes[order], np.int32(-1))[places]
-
-        both = np.concatenate([last_of(rising[::-1]), last_of(rising[is_later[rising]])])
-        picked = Column(
-            name, replace(cells, codes=both).sorted(), NumberReader(table, log.schema.decimal)
-        )
-        values = converted(picked, name, log.schema, role)
-        found[name] = values[: len(ids)], values[len(ids) :]
-    return found
-
-
-def _aligned(table: pa.Table, ids: pa.Array) -> pa.Table:
-    """A row for each of `ids`, of nulls where the table has none."""
-    rows = positions_in(table.column(0).combine_chunks(), ids)
-    return table.take(pa.array(rows, mask=rows < 0)).set_column(0, table.column_names[0], ids)
-
-
-def _with(table: pa.Table, name: str, column: pa.ChunkedArray) -> pa.Table:
-    return table.set_column(table.column_names.index(name), name, column)
-
-
-def _first_filled(*columns: pa.ChunkedArray) -> pa.ChunkedArray:
-    return pc.coalesce(*_of_one_type(columns))
-
-
-def _replaced(table: pa.Table, name: str, today: pa.ChunkedArray, given: BoolArray) -> pa.Table:
-    if name not in table.column_names:
-        return table.append_column(name, today)
-    kept = table[name].take(pa.array(np.arange(len(table)), mask=given))
-    return _with(table, name, _first_filled(kept, today))
-
-
-def _of_one_type(columns: Sequence[pa.ChunkedArray]) -> list[pa.ChunkedArray]:
-    """A column that is no feature is typed afresh in each file, and the types may differ."""
-    filled = [each for each in columns if each.null_count < len(each)] or [columns[0]]
-    if len({each.type for each in filled}) == 1:
-        return filled
-    lists = [pa.types.is_list(each.type) for each in filled]
-    return [
-        pc.binary_join(each.cast(pa.list_(pa.string())), "|") if is_list else each.cast(pa.string())
-        for each, is_list in zip(filled, lists, strict=True)
-    ]

@@ -1,0 +1,36 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from recsys.config import Config
+from recsys.data.ingest.read import read_dataset
+from recsys.data.periods import prepare
+from recsys.errors import InputError
+from recsys.models.framework import tf, tf_keras
+from recsys.pipelines.training.job import Job
+from recsys.pipelines.training.retrieval_model import RetrievalModel
+from tests import logs
+
+
+def model_of(items, encoder, earlier=None):
+    data = prepare(read_dataset(logs.films(100, items), config=Config(retrieval={"dim": 8})))
+    job = Job(None, history_encoder=encoder)
+    return RetrievalModel(data, job, tf.distribute.get_strategy(), earlier)
+
+
+def test_weights_return_by_name_whatever_keras_numbers_the_layers_and_a_table_grows():
+    def encoder():
+        return tf_keras.Sequential([tf_keras.layers.Dense(8), tf_keras.layers.GRU(4)])
+
+    first = model_of(20, encoder).state(3, {})
+    stored = replace(first, weights={name: each + 1 for name, each in first.weights.items()})
+
+    second = model_of(30, encoder, stored).state(3, {}).weights
+
+    assert second.keys() == stored.weights.keys()
+    for name, before in stored.weights.items():
+        assert np.array_equal(second[name].ravel()[: before.size], before.ravel())
+    assert second["retrieval/item_ids/embeddings"].shape == (30, 8)
+    with pytest.raises(InputError, match="do not fit"):
+        model_of(30, lambda: tf_keras.layers.GRU(5), stored)
