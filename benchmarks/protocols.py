@@ -31,7 +31,7 @@ class Task:
     measure: str = "nDCG@10"
     parts: dict[str, pd.DataFrame] = field(default_factory=dict, repr=False)
     """Some of the answers, to be scored on their own as well."""
-    rival: Callable[[], pd.DataFrame] | None = None
+    rival: Callable[[], pd.DataFrame] = field(kw_only=True)
     """Makes a plain rule's lists for the same users."""
 
 

@@ -51,9 +51,14 @@ def films_run(runs):
     return _trained(runs / "films", logs.films())
 
 
-def _trained(out, events, **options):
+@pytest.fixture(scope="session")
+def news_run(runs):
+    return _trained(runs / "news", logs.news(), epochs=1)
+
+
+def _trained(out, events, epochs=4, **options):
     with FileLock(out.with_suffix(".training")):
         if not (out / "metrics.json").exists():
-            config = recsys.Config(retrieval={"epochs": 4})
+            config = recsys.Config(retrieval={"epochs": epochs})
             recsys.train(events, out=out, config=config, overwrite=True, quiet=True, **options)
     return out

@@ -1,6 +1,7 @@
 """Small generated logs."""
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from recsys.data.arrays import offsets_of
@@ -25,3 +26,36 @@ def histories(users):
         for n, dtype in enumerate((np.int32, np.int64, np.float32))
     )
     return Histories(offsets_of([len(user) for user in users]), *columns)
+
+
+START = np.datetime64("2024-03-01T00:00:00", "s")
+
+
+def _timed(users, items, seconds):
+    times = START + np.asarray(seconds).astype("timedelta64[s]")
+    table = {"user_id": np.char.add("u", np.asarray(users).astype(str)), "time": times}
+    table["item_id"] = np.char.add("i", np.asarray(items).astype(str))
+    return pd.DataFrame(table).sort_values("time", kind="stable", ignore_index=True)
+
+
+def news(events=12_000, life_hours=2, seed=0):
+    """Eight days in which an article comes out every 20 minutes, and soon fades."""
+    rng = np.random.default_rng(seed)
+    appeal = rng.lognormal(size=8 * 72)
+    items = rng.choice(len(appeal), events, p=appeal / appeal.sum())
+    seconds = 1200 * items + rng.exponential(3600 * life_hours, events)
+    kept = seconds < 8 * 86_400
+    return _timed(rng.integers(600, size=events)[kept], items[kept], seconds[kept])
+
+
+def sessions(count=1500, items=100, seed=0):
+    """Nobody returns. Each session walks forward through a ring, a step a minute."""
+    rng = np.random.default_rng(seed)
+    users, steps = np.divmod(np.arange(4 * count), 4)
+    walked = rng.integers(items, size=(count, 1)) + rng.choice([1, 1, 2], (count, 4)).cumsum(1)
+    return _timed(users, walked.ravel() % items, 460 * users + 60 * steps)
+
+
+def noise(events=8000, items=200, seed=0):
+    rng = np.random.default_rng(seed)
+    return _timed(*rng.integers(0, [500, items, 8 * 86_400], (events, 3)).T)

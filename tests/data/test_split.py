@@ -50,6 +50,24 @@ def test_few_users_with_long_histories_give_more_validation_windows():
     assert ends == [[0, 1, 2, 3, 4]] * 3 + [[0, 0, 2, 3, 4], [0, 0, 0, 3, 4]]
 
 
+def test_a_long_history_gives_each_validation_window_several_events_and_the_test_one():
+    log = histories([[(item, 0, 1) for item in range(60)]] * 3)
+    split = split_log(log, False, SplitConfig(), seed=0)
+
+    assert np.bincount(split.period[:60]).tolist() == [44, 3, 3, 3, 3, 3, 1]
+
+
+def test_a_horizon_needs_times_and_fits_in_the_window():
+    log = histories([[(n, n * DAY, 1) for n in range(400)]] * 3)
+
+    split = split_log(log, True, SplitConfig(horizon_hours=24 * 30), seed=0)
+    assert split.horizon == split.window == 30 * DAY
+    with pytest.raises(InputError, match=r"split\.horizon_hours .* no time column"):
+        split_log(log, False, SplitConfig(horizon_hours=1), seed=0)
+    with pytest.raises(ValueError, match="longer than days"):
+        SplitConfig(days=1, horizon_hours=25)
+
+
 def test_a_log_that_cannot_be_split_by_time_says_why():
     baskets = [[(n, user * DAY, 1) for n in range(5)] for user in range(50)]
     visits = [[(n, user + n, 1) for n in range(5)] for user in range(10)] + baskets
