@@ -17,7 +17,8 @@ from recsys.serving.engine.pipeline import RecommendationPipeline
 HIDDEN_SHARE, MOST_HIDDEN = 0.2, 20_000
 REQUEST_SHARE = 1 / 4
 """The last of a holdout's requests. Its first ones may be kept for validation."""
-NEW_ITEM_GAIN = 1.0
+NEW_ITEM_GAIN = 0.8
+"""A hidden item's features have learned from its own events, as a really new one's have not."""
 
 
 def hidden_item_examples(snapshot: Snapshot, holdout: Holdout) -> RankingExamples | None:

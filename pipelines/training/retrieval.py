@@ -21,7 +21,7 @@ MOST_SCORES = 2_000_000_000
 PATIENCE, MARGIN = 2, 0.01
 BLIND_EPOCHS = 8
 """Without validation users, nothing says when to stop."""
-UPDATE_EPOCHS, PASSING_EPOCHS = 2, 1
+UPDATE_EPOCHS, PASSING_EPOCHS = 4, 1
 """The second is for the earlier windows, after which retrieval is neither tested nor exported."""
 HEAD_SHARE = 0.01
 

@@ -30,6 +30,7 @@ class Repeats(HistorySource):
             "own_fast": positive * decay(ages, 7 / DAYS_IN_A_WINDOW),
             "own_today": positive * decay(ages, 1 / DAYS_IN_A_WINDOW),
             "own_count": positive,
+            "own_last": positive * tf.cast(events.later == 0, tf.float32),
             "own_last_few": decay(events.later, 2),
             "own_last_many": decay(events.later, 15),
             "own_weight": tf.nn.relu(events.weights),

@@ -5,7 +5,13 @@ from recsys.models.tables import DataProfile
 
 FeatureWeights = dict[str, float]
 
-NEXT_ITEM = {"follows_recent": 1.0, "covisited_recent": 1.0, "own_last_few": 4.0}
+NEXT_ITEM: FeatureWeights = {
+    "follows_recent": 1,
+    "covisited_recent": 1,
+    "users_trending": 0.3,
+    "own_last_few": 8,
+    "own_last": 8,
+}
 """The rule for sessions: what followed or went with the latest items, and those items again."""
 
 
@@ -19,7 +25,7 @@ def scorer_weights(profile: DataProfile) -> dict[str, FeatureWeights]:
         "trending": trending,
         "item_knn": _or_else("item_knn", popular),
         "buy_again": _or_else("own_slow" if profile.repeats else None, trending),
-        "next_item": _next_item(profile) | _or_else(None, trending),
+        "next_item": _next_item(profile) | _or_else(None, popular),
     }
 
 

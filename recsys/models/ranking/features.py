@@ -83,8 +83,12 @@ def content_similarity(batch: RequestBatch, candidates: Candidates) -> Features:
     # Zeroing the probes' numbers is much cheaper than cutting off the candidates'.
     mask = (np.arange(content.shape[-1]) < dim).astype(np.float32)
     numbers = content[..., dim:]
+    events = {f"event_{n}": recent[:, n] for n in range(COMPARED_EVENTS - 1)}
+    probes = events | {"alike_last": recent[:, -1], "alike_recent": mean}
+    cosines = _products(content, {name: probe * mask for name, probe in probes.items()})
     return Columns.of(
-        _products(content, {"alike_last": recent[:, -1] * mask, "alike_recent": mean * mask}),
+        cosines.select("alike_last", "alike_recent"),
+        {"alike_most": tf.reduce_max(cosines.select(*events, "alike_last").stacked, 2)},
         Columns.numbered("item_number_{}", numbers),
         Columns.numbered("item_number_{}_gap", tf.abs(numbers - mean[:, None, dim:])),
     )

@@ -11,7 +11,7 @@ from recsys.models.ranking.examples import RankingExamples
 from recsys.models.retrieval.towers import dense
 
 HIDDEN = 48
-WEIGHT_DECAY = 0.01
+WEIGHT_DECAY = 0.003
 FARTHEST = 6.0
 """Standard deviations at which a feature is cut off, since counts drift after training."""
 
