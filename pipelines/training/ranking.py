@@ -31,7 +31,8 @@ from recsys.plan import RankingPlan
 
 VALIDATION_SHARE = 1 / 3
 FEWEST_EXAMPLES = 5
-LISTS_PER_STEP, FEWEST_STEPS = 64, 32
+LISTS_PER_STEP, FEWEST_STEPS, MOST_STEPS = 64, 32, 256
+"""Of many examples, an epoch takes a sample: the ranker is small, and soon has learned."""
 PATIENCE, MARGIN = 2, 0.0005
 HALVED_AFTER = 200
 """Steps until the learning rate is half its first value."""
@@ -105,14 +106,14 @@ class RankerTrainer:
         training, users, held = _train_validation_split(earlier, last, latest)
         validation = ValidationSet(held, users.truth, self._plan)
         history, scores = FitHistory(done=True), None
-        if min(len(training), len(held)) >= FEWEST_EXAMPLES:
+        if min(sum(map(len, training)), len(held)) >= FEWEST_EXAMPLES:
             history = self._fit(self._name, training, epochs, self._stop(validation))
             scores = self._scores(held)
         blend, served = select(validation, scores)
         return SelectedRanker(self._trained(blend, self._plan), blend, served, history, users)
 
     def retrain(
-        self, name: str, selected: SelectedRanker, examples: RankingExamples
+        self, name: str, selected: SelectedRanker, examples: list[RankingExamples]
     ) -> SelectedRanker:
         """Start again on more users. The rate falls to zero, so it takes a few more epochs."""
         if not selected.history.curve:
@@ -143,14 +144,21 @@ class RankerTrainer:
         return EarlyStopping(validate, PATIENCE, MARGIN, lines)
 
     def _fit(
-        self, name: str, examples: RankingExamples, epochs: int, stopping: EarlyStopping | None
+        self,
+        name: str,
+        examples: list[RankingExamples],
+        epochs: int,
+        stopping: EarlyStopping | None,
     ) -> FitHistory:
         for variable, values in zip(self._ranker.state, self._initial, strict=True):
             variable.assign(values)
-        sample = examples.take(np.arange(0, len(examples), len(examples) // STANDARDISED_LISTS + 1))
+        count = sum(map(len, examples))
+        sample = RankingExamples.picked(
+            examples, np.arange(0, count, count // STANDARDISED_LISTS + 1)
+        )
         self._ranker.adapt(sample.features.astype(np.float32))
-        size = int(np.clip(len(examples) // FEWEST_STEPS, 8, LISTS_PER_STEP))
-        steps = -(-len(examples) // size)
+        size = int(np.clip(count // FEWEST_STEPS, 8, LISTS_PER_STEP))
+        steps = min(-(-count // size), MOST_STEPS)
         self._rate.last_step.assign(NEVER if stopping else epochs * steps)
         fit = Fit(
             name=name,
@@ -191,7 +199,7 @@ def trim_candidates(snapshot: Snapshot, selected: SelectedRanker) -> SelectedRan
 
 def _train_validation_split(
     earlier: list[RankingExamples], last: list[RankingExamples], latest: Holdout
-) -> tuple[RankingExamples, Holdout, RankingExamples]:
+) -> tuple[list[RankingExamples], Holdout, RankingExamples]:
     """The training examples, the validation users, and those users' examples.
 
     The latest window validates if there are earlier ones, since only a later window shows
@@ -199,7 +207,7 @@ def _train_validation_split(
     """
     real, *made_up = last
     if earlier:
-        return RankingExamples.joined(earlier), latest, real
+        return earlier, latest, real
     users = latest.head(math.ceil(len(latest) * VALIDATION_SHARE))
     is_held = real.requests < len(users)
-    return RankingExamples.joined([real.take(~is_held), *made_up]), users, real.take(is_held)
+    return [real.take(~is_held), *made_up], users, real.take(is_held)

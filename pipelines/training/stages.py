@@ -85,9 +85,7 @@ class _Rankers:
         return self.rows.added_to(self.main.added_to(snapshot))
 
     def retrained(self, name: str, examples: list[RankingExamples]) -> "_Rankers":
-        """Joins the `examples` in place, so that they are not held twice."""
-        examples[:] = [RankingExamples.joined(examples)]
-        return replace(self, main=self.trainer.retrain(name, self.main, examples[0]))
+        return replace(self, main=self.trainer.retrain(name, self.main, examples))
 
 
 def run_stages(

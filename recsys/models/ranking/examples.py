@@ -36,6 +36,15 @@ class RankingExamples:
             *(np.concatenate([getattr(p, name) for p in parts]) for name in cls.__match_args__)
         )
 
+    @classmethod
+    def picked(cls, parts: Sequence[Self], places: Indices) -> Self:
+        """Those at these places of the joined `parts`, without the memory that joining takes."""
+        edges = offsets_of(np.array([len(part) for part in parts]))
+        owners = np.searchsorted(edges, places, "right") - 1
+        return cls.joined(
+            [parts[n].take(places[owners == n] - edges[n]) for n in np.unique(owners)]
+        )
+
     def __len__(self) -> int:
         return len(self.requests)
 

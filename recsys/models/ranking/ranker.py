@@ -71,22 +71,23 @@ def listwise_softmax(y_true: tf.Tensor, y_pred: tf.Tensor, sample_weight: None) 
 
 
 def ranking_dataset(
-    examples: RankingExamples, shape: tuple[int, int], seed: int, first_epoch: int
+    parts: Sequence[RankingExamples], shape: tuple[int, int], seed: int, first_epoch: int
 ) -> tf.data.Dataset:
     """Epochs of `shape[0]` batches of `shape[1]` lists, without end."""
+    total, wanted = sum(map(len, parts)), shape[0] * shape[1]
     specs = {
-        "features": tf.TensorSpec([None, examples.features.shape[1]], tf.float16),
+        "features": tf.TensorSpec([None, parts[0].features.shape[1]], tf.float16),
         "places": tf.TensorSpec([None, None], tf.int32),
         "gains": tf.TensorSpec([None, None], tf.float32),
     }
 
     def batches(epoch: tf.Tensor) -> tf.data.Dataset:
-        places = tf.range(shape[0] * shape[1]) % len(examples)
+        places = tf.range(max(wanted, total)) % total
         order = tf.random.experimental.stateless_shuffle(places, tf.stack([seed, epoch]))
-        return tf.data.Dataset.from_tensor_slices(tf.reshape(order, shape))
+        return tf.data.Dataset.from_tensor_slices(tf.reshape(order[:wanted], shape))
 
     def gathered(lists: np.ndarray) -> list[np.ndarray]:
-        some = examples.take(lists)
+        some = RankingExamples.picked(parts, lists)
         places = some.padded(np.arange(len(some.rows), dtype=np.int32), -1)
         return [some.features, places, some.padded(some.gains)]
 

@@ -41,6 +41,7 @@ OF_ITEM_1 = {
     "follows_recent": log1p(3 * (1 + 0.25)),
     "follows_last": log1p(3),
     "alike_last": 0.6,
+    "alike_most": 1,
     "alike_recent": (0.8 * 0.8 + 0.6 * 2.6) / 3,
     "item_number_0": 0.5,
     "item_number_0_gap": 0.5 + 1.5 / 3,
@@ -61,6 +62,7 @@ OF_ITEM_0 = {
     "own_fast": log1p(1 + 2 ** (-28 / 7)),
     "own_today": log1p(1),
     "own_count": log1p(2),
+    "own_last": log1p(1),
     "own_last_few": log1p(1 + 0.5),
     "own_last_many": log1p(1 + 2 ** (-2 / 15)),
     "own_weight": log1p(1 + 3),
@@ -113,7 +115,7 @@ def test_each_baseline_is_its_feature_with_ties_broken_by_popularity(worked_mode
         "trending": recent + 1e-4 * users,
         "item_knn": OF_ITEM_1["item_knn"] + 1e-4 * users,
         "buy_again": log1p(2 ** (-14 / 250) + 0.01) + 1e-4 * recent,
-        "next_item": rule + 1e-4 * recent,
+        "next_item": rule + 1e-4 * users,
     }
     assert ranked.plan.scorers == tuple(expected)
     found = {name: of_item(ranked, ranked.scorer(name), 1) for name in expected}
