@@ -64,7 +64,8 @@ def export(
             raise OSError(code, os.strerror(code)) from error
         raise
     pq.write_table(catalogue.table, draft / manifest.ITEMS)
-    write_users(draft / manifest.USERS, data.users, data.log, data.has_features, forgotten)
+    histories = data.shards.until(data.last)
+    write_users(draft / manifest.USERS, data.users, histories, data.has_features, forgotten)
     files = manifest.checksums(draft)
     described = manifest.Manifest.model_validate(
         {

@@ -8,14 +8,13 @@ import numpy as np
 
 from recsys.data.arrays import FloatArray
 from recsys.data.baskets import least_basket_weight
-from recsys.data.histories import Histories
 from recsys.data.periods import NARROW, SplitDataset
 from recsys.data.split import TRAIN
 from recsys.evaluation.trending import choose_half_lives
 from recsys.models.export.signatures import Architecture
 from recsys.models.framework import tf, tf_keras
 from recsys.models.optimizer import SparseOptimizer
-from recsys.models.retrieval.examples import Batching, Examples, targets_of
+from recsys.models.retrieval.examples import Batching, Examples, count_targets
 from recsys.models.retrieval.towers import TowerConfig
 from recsys.models.retrieval.two_tower import TwoTowerModel
 from recsys.models.tables import DataProfile
@@ -49,9 +48,10 @@ class RetrievalModel:
         """An `earlier` model is restored, with room for the items and terms of all periods."""
         self.data, self.strategy = data, strategy
         period, design = (data.last, earlier.design) if earlier else (TRAIN, None)
-        config, schema, log = data.config, data.schema, data.until(period)
+        config, schema = data.config, data.schema
         known_items = data.item_features.take(np.arange(data.known[period]))
-        known_users = data.user_features.take(np.flatnonzero((log.lengths > 0) | data.has_features))
+        is_known = data.shards.users_met(period) | data.has_features
+        known_users = data.user_features.take(np.flatnonzero(is_known))
         items = Tokenizer(
             schema.item_features, known_items, design.item_vocabulary if design else None
         )
@@ -67,19 +67,19 @@ class RetrievalModel:
             user_tokens=users.size,
             dim=settings.dim or NARROW,
             history=settings.history,
-            weighted_events=bool(np.ptp(log.weight) > 0 or (design and design.weighted_events)),
+            weighted_events=bool(design and design.weighted_events) or _weights_vary(data, period),
             dropout=settings.dropout,
             seed=config.seed,
             static=config.train.xla,
             item_components=items.components,
             user_components=users.components,
         )
-        profile = DataProfile(**design.profile) if design else _profile(data, log)
+        profile = DataProfile(**design.profile) if design else _profile(data)
         self.architecture = Architecture(
             replace(towers, static=False), items, users, profile, job.history_encoder
         )
         replicas = strategy.num_replicas_in_sync
-        size = max(SMALLEST_BATCH, len(targets_of(log, False)) // FEWEST_STEPS)
+        size = max(SMALLEST_BATCH, count_targets(data.shards, period) // FEWEST_STEPS)
         size = math.ceil(min(size, settings.batch_size) / replicas)
         self._batching = Batching(size, replicas, settings.history, settings.negatives, config.seed)
         if job.history_encoder:
@@ -110,14 +110,12 @@ class RetrievalModel:
 
     def examples(self, period: int) -> Examples:
         """Everything in the training period; for a later one, its events and a replay of others."""
-        periods = self.data.split.period
-        new = periods[periods <= period] == period if period > TRAIN else None
-        return Examples(self.data.until(period), self._user_tokens, self._batching, new)
+        return Examples(self.data.shards, period, self._user_tokens, self._batching)
 
     def towers(self, period: int, *, with_content: bool = True) -> Towers:
         """An item without an event so far has no trained id, and is placed by its features."""
         model, bag = self.keras, self.keras.item_tower.features
-        warm = np.bincount(self.data.until(period).item, minlength=self.data.known[period]) > 0
+        warm = self.data.shards.items_met(period, self.data.known[period])
         weights = {
             "query_tower": model.query_tower.get_weights(),
             "item_bag": bag.get_weights() if bag else [],
@@ -144,11 +142,16 @@ class RetrievalModel:
         )
 
 
-def _profile(data: SplitDataset, log: Histories) -> DataProfile:
+def _profile(data: SplitDataset) -> DataProfile:
     return DataProfile(
         data.split.window,
         data.repeats,
-        least_basket_weight(log, data.schema.timed),
+        least_basket_weight(data.sample_until(TRAIN), data.schema.timed),
         choose_half_lives(data),
         data.split.next_basket,
     )
+
+
+def _weights_vary(data: SplitDataset, period: int) -> bool:
+    weights = (log.weight for log in data.shards.until(period) if len(log.weight))
+    return bool(np.ptp([(each.min(), each.max()) for each in weights]) > 0)

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from recsys.data.periods import SplitDataset
+from recsys.data.scratch import StoredList
 from recsys.garbage import collection_paused
 from recsys.models.export.item_tables import count_tables, vector_tables
 from recsys.models.export.signatures import Architecture, ServingModule, Weights
@@ -151,8 +152,8 @@ class SnapshotBuilder:
         if period in self._counted:
             return self._counted[period]
         data, self._counted = self._data, {}
-        release_memory(len(data.log.item))
-        log, profile = data.until(period), self._architecture.profile
-        counted = count_tables(KnownEvents(log, data.known[period], data.end(period), profile))
+        release_memory(int(data.sizes.sum()))
+        logs, profile = StoredList(data.shards.until(period)), self._architecture.profile
+        counted = count_tables(KnownEvents(logs, data.known[period], data.end(period), profile))
         self._counted = {} if self._module else {period: counted}
         return counted

@@ -92,7 +92,7 @@ def run_stages(
     data: SplitDataset, context: Context, read: ReadFacts
 ) -> tuple[RunMetrics, ModelState]:
     """Train, validate, test, update and export."""
-    timed = Timer({}, len(data.log.item))
+    timed = Timer({}, int(data.sizes.sum()))
     retrieval = _Retrieval(data, context, timed)
     rankers, examples, evaluation = _validate(retrieval, context, timed)
     retrieval.roll_forward()

@@ -23,7 +23,7 @@ PROJECTED_ITEMS = 5000
 def sample_lists(data: SplitDataset, service: Service) -> list[Sample]:
     """A few users drawn at random, from those with three events or more if there are any."""
     users = data.active(data.last, 100)
-    users = users[np.argsort(data.log.lengths[users] < 3, kind="stable")][:SAMPLE_USERS]
+    users = users[np.argsort(data.sample.lengths[users] < 3, kind="stable")][:SAMPLE_USERS]
     ids = data.users.column(0).take(users).combine_chunks()
     requests = service.requests(ids)
     lists = service.pipeline.lists(requests, ListOptions(K))

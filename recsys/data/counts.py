@@ -67,6 +67,14 @@ class ItemCounts:
         }
         return cls(sums, end, window, half_lives)
 
+    def __add__(self, other: Self) -> Self:
+        """The counts of two separate sets of users, at one time."""
+        sums = {
+            name: (np.maximum if name == "age" else np.add)(values, other.sums[name])
+            for name, values in self.sums.items()
+        }
+        return replace(self, sums=sums)
+
     @classmethod
     def stored(
         cls, table: FloatArray, end: int, window: int | None, half_lives: Mapping[str, float]

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from recsys.data.arrays import BoolArray, find, pair_keys
+from recsys.data.arrays import BoolArray, IntArray, LongArray, find, pair_keys
 from recsys.data.dataset import Attributes, Dataset
 from recsys.data.events import Events
 from recsys.data.histories import Histories
-from recsys.data.periods import SplitDataset, described, histories_of
+from recsys.data.periods import SplitDataset, described, numbered_shards, renumbered
 from recsys.data.requests import RawFeatures, positions_in
+from recsys.data.sharded_log import LogShard, ShardedLog
 from recsys.data.split import Split
 
 NEW = 1
@@ -48,38 +49,27 @@ def prepare_update(dataset: Dataset, new: Events, trained: Trained) -> ExtendedL
     user_ids = dataset.users.table.column(0).combine_chunks()
     rows = positions_in(trained.item_ids, item_ids)
     rows[rows < 0] = len(trained.item_ids) + np.arange((rows < 0).sum())
-    every, order = histories_of(dataset), np.argsort(rows)
-    log = every.without_neutral()
-    log = replace(log, item=rows[log.item])
-    log = log.in_time_order() if schema.timed else log
-
-    new = new.take(new.weight != 0)
+    order, new = np.argsort(rows), new.take(new.weight != 0)
     users = positions_in(user_ids, new.user_ids)[new.user]
-    if trained.end is None or new.time is None:
-        is_new = is_later = log.later_events() < np.bincount(users, minlength=len(log))[log.owner]
-        split = Split("leave_last_out", is_new.astype(np.int8), NEW, None)
+    items = rows[positions_in(item_ids, new.item_ids)][new.item]
+    numbered = (renumbered(shard, rows, schema.timed) for shard in numbered_shards(dataset))
+    shards = ShardedLog(_marked(each, users, items, new.time, trained.end) for each in numbered)
+    sample = shards.sample()
+    if trained.end is None:
+        split = Split("leave_last_out", sample.period, NEW, None)
     else:
-        is_later, late = log.time > trained.end, new.time <= trained.end
-        pairs = pair_keys(users, rows[positions_in(item_ids, new.item_ids)][new.item])
-        is_new = is_later | _among(log, pairs[late], new.time[late])
-        split = Split(
-            "time",
-            is_new.astype(np.int8),
-            NEW,
-            trained.window,
-            (trained.end,),
-            horizon=trained.horizon,
-            next_basket=trained.by_session,
-        )
+        split = Split("time", sample.period, NEW, trained.window, (trained.end,))
+        split = replace(split, horizon=trained.horizon, next_basket=trained.by_session)
 
     features = RawFeatures.of(dataset.users.features, schema.user_features)
     learned = SplitDataset(
         schema=schema,
         config=dataset.config,
-        log=log,
+        shards=shards,
+        sample=sample.log,
         split=split,
         known=(len(trained.item_ids), len(item_ids)),
-        neutral=int((every.weight == 0).sum()),
+        neutral=dataset.summary["events"] - sum(len(shard.period) for shard in shards),
         repeats=trained.repeats,
         items=dataset.items.table.take(order),
         item_features=RawFeatures.of(dataset.items.features.take(order), schema.item_features),
@@ -87,7 +77,22 @@ def prepare_update(dataset: Dataset, new: Events, trained: Trained) -> ExtendedL
         user_features=features,
         has_features=dataset.users.listed & described(features),
     )
-    return ExtendedLog(learned, _for_scoring(learned, is_later, trained))
+    return ExtendedLog(learned, _for_scoring(learned, trained))
+
+
+def _marked(
+    shard: LogShard, users: IntArray, items: IntArray, times: LongArray | None, end: int | None
+) -> LogShard:
+    """The shard with the period `NEW` for these events. Their users are in rising order."""
+    own = slice(*np.searchsorted(users, [shard.users.start, shard.users.stop]))
+    log, users = shard.log, users[own] - shard.first
+    if end is None or times is None:
+        is_new = log.later_events() < np.bincount(users, minlength=len(log))[log.owner]
+    else:
+        late = times[own] <= end
+        pairs = pair_keys(users, items[own])
+        is_new = (log.time > end) | _among(log, pairs[late], times[own][late])
+    return replace(shard, period=is_new.astype(np.int8))
 
 
 def _among(log: Histories, pairs: np.ndarray, times: np.ndarray) -> BoolArray:
@@ -100,11 +105,15 @@ def _among(log: Histories, pairs: np.ndarray, times: np.ndarray) -> BoolArray:
     return found
 
 
-def _for_scoring(data: SplitDataset, is_later: BoolArray, trained: Trained) -> SplitDataset:
-    split = replace(data.split, period=is_later.astype(np.int8))
-    if trained.end is not None and split.horizon:
+def _for_scoring(data: SplitDataset, trained: Trained) -> SplitDataset:
+    split, end = data.split, trained.end
+    if end is not None:
+        shards = (replace(s, period=(s.log.time > end).astype(np.int8)) for s in data.shards)
+        split = replace(split, period=(data.sample.time > end).astype(np.int8))
+        data = replace(data, shards=ShardedLog(shards), split=split)
+    if end is not None and split.horizon:
         # The moments of the requests then spread over the new events, however long those go on.
-        split = replace(split, window=max(split.horizon, data.end(NEW) - trained.end))
+        split = replace(split, window=max(split.horizon, data.end(NEW) - end))
     before = trained.users
     rows = positions_in(before.table.column(0).combine_chunks(), data.users.column(0))
     table = before.features.take(pa.array(rows, mask=rows < 0))

@@ -1,20 +1,24 @@
 """The log as the models see it at each moment, with nothing of what came later."""
 
+from bisect import bisect_right
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from recsys.config import Config
-from recsys.data.arrays import BoolArray, Indices, LongArray, run_starts
+from recsys.data.arrays import BoolArray, Indices, IntArray, LongArray, run_starts
 from recsys.data.counts import ItemCounts
 from recsys.data.dataset import Attributes, Dataset
-from recsys.data.histories import Histories
+from recsys.data.histories import NO_TIME, Histories
 from recsys.data.leaks import leaking_item_columns, leaking_user_columns
 from recsys.data.requests import RawFeatures, Requests, positions_in
-from recsys.data.split import TRAIN, Split, split_log
+from recsys.data.sharded_log import LogShard, ShardedLog
+from recsys.data.split import TRAIN, Periods, Split, split_log
 from recsys.data.time_scales import DAY, HOUR
 from recsys.errors import InputError
 from recsys.messages import listing
@@ -33,12 +37,15 @@ class SplitDataset:
 
     schema: Schema
     config: Config
-    log: Histories
+    shards: ShardedLog
+    sample: Histories
+    """The users whom held-out requests come from: `shards.sample()`, so all of a single shard."""
     split: Split
+    """Its `period` is that of the sample's events."""
     known: tuple[int, ...]
     """How many items are known by the end of each period."""
     neutral: int
-    """How many events of weight 0 were left out of `log`."""
+    """How many events of weight 0 were left out."""
     repeats: bool
     items: pa.Table
     item_features: RawFeatures
@@ -61,14 +68,26 @@ class SplitDataset:
     def last(self) -> int:
         return self.split.last
 
-    def until(self, period: int) -> Histories:
-        return self.log if period >= self.last else self.log.select(self.split.period <= period)
+    @cached_property
+    def sizes(self) -> LongArray:
+        """How many events each period has."""
+        periods = max(self.last + 1, 3)
+        return np.sum([np.bincount(shard.period, minlength=periods) for shard in self.shards], 0)
+
+    @cached_property
+    def _ends(self) -> LongArray:
+        ends = np.full(self.last + 1, NO_TIME)
+        for shard in self.shards:
+            np.maximum.at(ends, shard.period, shard.log.time)
+        return np.maximum.accumulate(ends)
+
+    def sample_until(self, period: int) -> Histories:
+        return LogShard(0, self.sample, self.split.period).until(period).log
 
     def end(self, period: int) -> int:
         """The last moment of a period."""
-        if period < len(self.split.cuts):
-            return self.split.cuts[period]
-        return int(self.log.time[self.split.period <= period].max())
+        cuts = self.split.cuts
+        return cuts[period] if period < len(cuts) else int(self._ends[period])
 
     def moments(self, period: int) -> LongArray:
         """The times at which a held-out period's requests are made.
@@ -83,27 +102,30 @@ class SplitDataset:
 
     def counts_at(self, counts: ItemCounts, period: int, moment: int) -> ItemCounts:
         """Bring the `counts` of the period before up to one of this period's moments."""
-        log, periods = self.log, self.split.period
-        is_active = np.zeros(len(log), bool)
-        is_active[log.owner[(periods == period) & (log.time <= moment)]] = True
-        after = is_active[log.owner] & (log.time <= moment)
-        before = log.select(after & (periods < period))
-        return counts.updated(before, log.select(after), self.known[period], moment)
+        for shard in self.shards:
+            log, periods = shard.log, shard.period
+            is_active = np.zeros(len(log), bool)
+            is_active[log.owner[(periods == period) & (log.time <= moment)]] = True
+            after = is_active[log.owner] & (log.time <= moment)
+            before = log.select(after & (periods < period))
+            counts = counts.updated(before, log.select(after), self.known[period], moment)
+        return counts
 
     def requests(self, users: Indices, period: int) -> Requests:
-        histories = self.until(period).take(users)
+        """For users of the sample."""
+        histories = self.sample_until(period).take(users)
         features, has_features = self.user_features.take(users), self.has_features[users]
         return Requests(histories, features, has_features)
 
     def active(self, period: int, most: int) -> Indices:
         """A seeded sample of the users who have events by the end of a period."""
-        users = np.flatnonzero(self.until(period).lengths)
+        users = np.flatnonzero(self.sample_until(period).lengths)
         return np.random.default_rng(self.config.seed).permutation(users)[:most]
 
     def describe_split(self) -> dict[str, Any]:
         split = self.split
-        counts, windows = np.bincount(split.period, minlength=3), len(split.validation)
-        parts = np.split(counts, [1, 1 + windows])
+        windows = len(split.validation)
+        parts = np.split(self.sizes, [1, 1 + windows])
         return {
             "method": split.method,
             "window_days": split.window / DAY if split.cuts and split.window else None,
@@ -122,24 +144,23 @@ class SplitDataset:
 
 def prepare(dataset: Dataset) -> SplitDataset:
     config, schema = dataset.config, dataset.schema
-    log = histories_of(dataset).without_neutral()
-    if not (log.weight > 0).any():
+    shards = ShardedLog(numbered_shards(dataset))
+    if not any((shard.log.weight > 0).any() for shard in shards):
         raise InputError(
             "No event is positive feedback: all are dislikes, low ratings or weigh 0. "
             "Check data.event_weights and data.value."
         )
+    log = shards.sample().log
     split = split_log(log, schema.timed, config.split, config.seed)
-    first_period = np.where(dataset.items.listed, TRAIN, split.last).astype(np.int8)
-    for period in range(split.last):
-        met = log.item[split.period == period]
-        first_period[met] = np.minimum(first_period[met], period)
-    trained = split.period == TRAIN
-    items = _known_early(dataset.items, log.item[trained])
-    users = _known_early(dataset.users, log.owner[trained])
+    shards = ShardedLog(replace(each, period=_periods(each, log, split)) for each in shards)
+    met = [shards.items_met(period, len(dataset.items.table)) for period in range(split.last)]
+    first_period = np.where(dataset.items.listed, TRAIN, split.last - np.sum(met, 0))
+    items = _known_early(dataset.items, met[TRAIN])
+    users = _known_early(dataset.users, shards.users_met(TRAIN))
     order = np.argsort(first_period, kind="stable")
-    log = replace(log, item=np.argsort(order).astype(np.int32)[log.item])
-    # Baskets are shuffled by the new rows, on which later periods have no effect.
-    log = log.in_time_order() if schema.timed else log
+    rows = np.argsort(order).astype(np.int32)
+    shards = ShardedLog(renumbered(shard, rows, schema.timed) for shard in shards)
+    log, trained = shards.sample().log, split.period == TRAIN
     user_features = RawFeatures.of(users, schema.user_features)
     item_features = RawFeatures.of(items.take(order), schema.item_features)
     known = tuple(np.cumsum(np.bincount(first_period, minlength=split.last + 1)).tolist())
@@ -149,10 +170,11 @@ def prepare(dataset: Dataset) -> SplitDataset:
     return SplitDataset(
         schema=schema,
         config=_resolved(config, split, known[TRAIN]),
-        log=log,
+        shards=shards,
+        sample=log,
         split=split,
         known=known,
-        neutral=int((dataset.events.weight == 0).sum()),
+        neutral=dataset.summary["events"] - sum(len(shard.period) for shard in shards),
         repeats=people_repeat(log.select(trained), None if split.is_by_session else split.window),
         items=dataset.items.table.take(order),
         item_features=item_features,
@@ -163,13 +185,12 @@ def prepare(dataset: Dataset) -> SplitDataset:
     )
 
 
-def _known_early(attributes: Attributes, trained: Indices) -> pa.Table:
+def _known_early(attributes: Attributes, trained: BoolArray) -> pa.Table:
     """The features, less what only held-out events tell about a row of the item or user table.
 
     Such a row is known from the start, and its having a value would give those events away.
     """
-    features, late = attributes.features, attributes.listed.copy()
-    late[trained] = False
+    features, late = attributes.features, attributes.listed & ~trained
     for place, name in enumerate(features.column_names):
         if name in attributes.from_log and late.any():
             kept = features[name].take(pa.array(np.arange(len(late)), mask=late))
@@ -198,17 +219,38 @@ def described(features: RawFeatures) -> BoolArray:
     return (features.text != "").any(1) | ~np.isnan(features.numbers).all(1)
 
 
-def histories_of(dataset: Dataset) -> Histories:
-    """Users and items go by their rows in the dataset's tables."""
-    events = dataset.events
-    users = positions_in(dataset.users.table.column(0).combine_chunks(), events.user_ids)
-    items = positions_in(dataset.items.table.column(0).combine_chunks(), events.item_ids)
-    time = np.zeros(len(events), np.int64) if events.time is None else events.time
-    count = len(dataset.users.table)
-    log = Histories.pack(
-        count, users[events.user], items[events.item], time, events.weight, events.basket
-    )
-    return log if events.time is None else log.in_time_order()
+def numbered_shards(dataset: Dataset) -> Iterator[LogShard]:
+    """Ids become rows of the dataset's tables. Neutral events are left out; all else is `TRAIN`."""
+    tables = dataset.users.table, dataset.items.table
+    user_ids, item_ids = (table.column(0).combine_chunks() for table in tables)
+    first = 0
+    for number, events in enumerate(dataset.shards, 1):
+        end = len(user_ids) if number == len(dataset.shards.files) else first
+        if len(events) and end < len(user_ids):
+            end = bisect_right(user_ids, events.user_ids[-1].as_py(), key=lambda id: id.as_py())
+        users = positions_in(user_ids[first:end], events.user_ids)[events.user]
+        items = positions_in(item_ids, events.item_ids)[events.item]
+        time = np.zeros(len(events), np.int64) if events.time is None else events.time
+        log = Histories.pack(end - first, users, items, time, events.weight, events.basket)
+        log = (log if events.time is None else log.in_time_order()).without_neutral()
+        yield LogShard(first, log, np.full(len(log.item), TRAIN, np.int8))
+        first = end
+
+
+def renumbered(shard: LogShard, rows: IntArray, timed: bool) -> LogShard:
+    """Baskets are shuffled by the items' new rows, on which later periods have no effect."""
+    log = replace(shard.log, item=rows[shard.log.item])
+    return replace(shard, log=log.in_time_order() if timed else log)
+
+
+def _periods(shard: LogShard, sample: Histories, split: Split) -> Periods:
+    """Without a split by time, only the sample's users have events held out."""
+    if split.cuts:
+        return np.searchsorted(split.cuts, shard.log.time).astype(np.int8)
+    periods, users = shard.period.copy(), shard.users
+    is_sampled = (sample.lengths[users] > 0)[shard.log.owner]
+    periods[is_sampled] = split.period[sample.offsets[users.start] : sample.offsets[users.stop]]
+    return periods
 
 
 def _resolved(config: Config, split: Split, items: int) -> Config:

@@ -3,9 +3,9 @@
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from recsys.storage import writing_to
 
 IN_MEMORY_BYTES = 8 * 2**20
+T = TypeVar("T")
 
 
 class ScratchFile:
@@ -77,25 +78,70 @@ class StoredColumn:
 
 
 class StoredArrays(Mapping[str, NDArray[Any]]):
-    """Named, flat NumPy arrays in a scratch file. Each access reads the array anew."""
+    """Named NumPy arrays in a scratch file. Each access reads the array anew."""
 
     def __init__(self, file: ScratchFile) -> None:
         self._file = file
-        self._blocks: dict[str, tuple[Block, np.dtype[Any]]] = {}
+        self._readers: dict[str, Callable[[], NDArray[Any]]] = {}
 
     def __setitem__(self, name: str, values: NDArray[Any]) -> None:
-        content = pa.py_buffer(np.ascontiguousarray(values))
-        self._blocks[name] = self._file.put(content), values.dtype
+        self._readers[name] = store(self._file, values)
 
     def __getitem__(self, name: str) -> NDArray[Any]:
-        block, kind = self._blocks[name]
-        return np.frombuffer(block.read_bytes(), kind)
+        return self._readers[name]()
 
     def __contains__(self, name: object) -> bool:
-        return name in self._blocks
+        return name in self._readers
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._blocks)
+        return iter(self._readers)
 
     def __len__(self) -> int:
-        return len(self._blocks)
+        return len(self._readers)
+
+
+class StoredList(Generic[T]):
+    """Values made of NumPy arrays, tuples, dataclasses and CSR matrices. Each access reads one.
+
+    The only value of a list stays in memory, since it would have to fit there anyway.
+    """
+
+    def __init__(self, values: Iterable[T]) -> None:
+        file, self._readers = ScratchFile(), list[Callable[[], T]]()
+        for number, value in enumerate(values):
+            if number == 1:
+                self._readers[0] = store(file, self[0])
+            self._readers.append(store(file, value) if number else _kept(value))
+            del value
+
+    def __len__(self) -> int:
+        return len(self._readers)
+
+    def __getitem__(self, number: int) -> T:
+        return self._readers[number]()
+
+    def __iter__(self) -> Iterator[T]:
+        return (read() for read in self._readers)
+
+
+def store(file: ScratchFile, value: Any) -> Callable[[], Any]:
+    """Write a value such as `StoredList` takes. The result reads it back, and does not hold it."""
+    kind = type(value)
+    if isinstance(value, np.ndarray):
+        block, dtype = file.put(pa.py_buffer(np.ascontiguousarray(value))), value.dtype
+        shape = value.shape
+        return lambda: np.frombuffer(block.read_bytes(), dtype).reshape(shape)
+    if isinstance(value, tuple):
+        parts = [store(file, part) for part in value]
+        return lambda: tuple(read() for read in parts)
+    if is_dataclass(value):
+        arguments = store(file, tuple(getattr(value, field.name) for field in fields(value)))
+    elif getattr(value, "format", None) == "csr":
+        arguments = store(file, ((value.data, value.indices, value.indptr), value.shape))
+    else:
+        return _kept(value)
+    return lambda: kind(*arguments())
+
+
+def _kept(value: T) -> Callable[[], T]:
+    return lambda: value

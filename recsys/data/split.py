@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from recsys.config.training import SplitConfig
 from recsys.data.arrays import LongArray, run_starts
 from recsys.data.histories import Histories
-from recsys.data.time_scales import DAY as DAY
-from recsys.data.time_scales import HOUR, USUAL_WINDOW, turnover
+from recsys.data.time_scales import DAY, HOUR, USUAL_WINDOW, turnover
 from recsys.errors import InputError
 
 TRAIN = 0

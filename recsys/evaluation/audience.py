@@ -46,7 +46,7 @@ class AudienceHoldout:
         audience = Audience(catalogue, rows.astype(np.int32), "exclude")
         requests = data.requests(users, period - 1)
         features, own = audience.features(requests)
-        later = data.log.select(data.split.period == period).take(users).last_feedback()
+        later = data.sample.select(data.split.period == period).take(users).last_feedback()
         later = later.select((later.weight > 0) & (later.item < len(catalogue)))
         chosen = audience.holds(later.keys(), len(users))
         return cls(features, own, ~audience.eligible(requests, own), chosen)

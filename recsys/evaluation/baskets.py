@@ -23,9 +23,9 @@ def basket_holdout(data: SplitDataset, period: int, least_weight: float) -> Hold
     only items that the model knows. Items from before the period go into it first.
     """
     periods, rng = data.split.period, np.random.default_rng([data.config.seed, period])
-    active = np.bincount(data.log.owner[periods == period], minlength=len(data.log)) > 0
-    kept = active[data.log.owner] & (periods <= period)
-    log = data.log.select(kept)
+    active = np.bincount(data.sample.owner[periods == period], minlength=len(data.sample)) > 0
+    kept = active[data.sample.owner] & (periods <= period)
+    log = data.sample.select(kept)
     events, baskets = basket_events(log, data.schema.timed, least_weight)
     items, is_held = log.item[events], periods[kept][events] == period
     is_known, sizes = items < data.known[period - 1], np.bincount(baskets)

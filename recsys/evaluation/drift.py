@@ -1,6 +1,7 @@
 """How an update's events differ from earlier ones, and whether a full training is due."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial, reduce
 from typing import Any, Self
 
 import numpy as np
@@ -55,9 +56,7 @@ class Lineage(Record):
 
 def measure_drift(scored: SplitDataset, lineage: Lineage, pool: Pooled | None) -> dict[str, Drift]:
     """`lineage` is that before this update. What is usual comes from equal spans of the log."""
-    log, is_new = scored.log, scored.split.period == NEW
-    events, had_events = int(is_new.sum()), np.zeros(len(scored.items), bool)
-    had_events[log.item[~is_new]] = True
+    events, had_events = int(scored.sizes[NEW]), scored.shards.items_met(NEW - 1, len(scored.items))
     volumes, unknown = _earlier_spans(scored, lineage)
     busy = volumes[volumes > 0]
     is_odd = len(busy) >= FEWEST_SPANS and max(events, busy.min()) >= FEWEST_EVENTS
@@ -66,7 +65,8 @@ def measure_drift(scored: SplitDataset, lineage: Lineage, pool: Pooled | None) -
         "usual": float(np.median(busy)) if len(busy) else None,
         "drifted": bool(is_odd and not busy.min() / 2 <= events <= 2 * busy.max()),
     }
-    share = _share(int((~had_events[log.item[is_new]]).sum()), events)
+    chosen = (shard.log.item[shard.period == NEW] for shard in scored.shards)
+    share = _share(sum(int((~had_events[items]).sum()) for items in chosen), events)
     is_many = events >= FEWEST_EVENTS and (share or 0) > min(2 * unknown, (1 + unknown) / 2) + 0.1
     items: Drift = {"value": share, "usual": unknown, "drifted": is_many}
     return {"volume": volume, "unknown_items": items, "quality": _quality(lineage, pool)}
@@ -74,19 +74,26 @@ def measure_drift(scored: SplitDataset, lineage: Lineage, pool: Pooled | None) -
 
 def _earlier_spans(scored: SplitDataset, lineage: Lineage) -> tuple[np.ndarray, float]:
     """How many events each had, and the share of them whose item had none before their span."""
-    log, is_old = scored.log, scored.split.period < NEW
+    items, old = len(scored.items), partial(scored.shards.until, NEW - 1)
     if not scored.schema.timed:
         # Good-Turing: the next event's item is new as often as an event's item was met only once.
-        once = int((np.bincount(log.item[is_old]) == 1).sum()) / max(int(is_old.sum()), 1)
+        counts = reduce(np.add, (np.bincount(log.item, minlength=items) for log in old()))
+        once = int((counts == 1).sum()) / max(int(counts.sum()), 1)
         return np.array([each.events for each in lineage.latest]), once
     end, spans = scored.end(NEW - 1), [each.span for each in lineage.latest if each.span]
     # An export that broke off covers less time than the others did.
     span = int(max(scored.end(NEW) - end, np.median(spans) if spans else 0)) or DAY
-    ago, items = (end - log.time[is_old]) // span, log.item[is_old]
-    first = np.zeros(len(scored.items), np.int64)
-    np.maximum.at(first, items, ago)
-    near = ago < min(COMPARED_SPANS, (ago.max(initial=0) + 1) // 2)
-    return np.bincount(ago[near]), _share(int((first[items] == ago)[near].sum()), near.sum()) or 0.0
+    first = np.zeros(items, np.int64)
+    for log in old():
+        np.maximum.at(first, log.item, (end - log.time) // span)
+    spans_compared = min(COMPARED_SPANS, (int(first.max()) + 1) // 2)
+    volumes, unknown = np.zeros(spans_compared, np.int64), 0
+    for log in old():
+        ago = (end - log.time) // span
+        near = ago < spans_compared
+        volumes += np.bincount(ago[near], minlength=spans_compared)
+        unknown += int((first[log.item] == ago)[near].sum())
+    return volumes, _share(unknown, int(volumes.sum())) or 0.0
 
 
 def _quality(lineage: Lineage, pool: Pooled | None) -> Drift:

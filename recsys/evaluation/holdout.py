@@ -34,7 +34,7 @@ class Holdout:
     @classmethod
     def of(cls, data: SplitDataset, period: int, *, refreshed: bool = True) -> Self:
         """The requests of a held-out period. Unless `refreshed`, all see its first moment."""
-        log, split = data.log, data.split
+        log, split = data.sample, data.split
         moments = data.moments(period)[: None if refreshed else 1]
         events = np.flatnonzero(split.period == period)
         moment = (np.searchsorted(moments, log.time[events]) - 1).clip(0)

@@ -1,5 +1,7 @@
 """Gives the trending baseline the half-life that suits it best, so that it is a strong rival."""
 
+from functools import reduce
+
 import numpy as np
 
 from recsys.data.arrays import find, pair_keys
@@ -24,8 +26,9 @@ def choose_half_lives(data: SplitDataset) -> dict[str, float]:
     quality, requests = dict.fromkeys(tried, 0.0), 0
     for period in split.validation:
         holdout, moments = Holdout.of(data, period).head(MOST_REQUESTS), data.moments(period)
-        log, items = data.until(period - 1), data.known[period - 1]
-        first = ItemCounts.of(log, items, int(moments[0]), split.window, tried)
+        logs, items = data.shards.until(period - 1), data.known[period - 1]
+        parts = (ItemCounts.of(log, items, int(moments[0]), split.window, tried) for log in logs)
+        first = reduce(ItemCounts.__add__, parts)
         requests += len(holdout)
         for moment in np.unique(holdout.moments):
             sums = (data.counts_at(first, period, int(moments[moment])) if moment else first).sums

@@ -1,19 +1,20 @@
 """What is known of the items at one moment: arrays that are fitted in NumPy and read in a graph."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from recsys.data.arrays import BoolArray, FloatArray
+from recsys.data.arrays import BoolArray
 from recsys.data.baskets import baskets_of
 from recsys.data.counts import ItemCounts
 from recsys.data.histories import Histories
-from recsys.data.time_scales import ages_of, half_lives
+from recsys.data.scratch import StoredList
+from recsys.data.time_scales import half_lives
 from recsys.models.columns import Columns
 from recsys.models.framework import tf
 
@@ -41,34 +42,46 @@ class DataProfile:
 class KnownEvents:
     """All that a table may be fitted on: the log up to the time `end`."""
 
-    log: Histories
+    shards: StoredList[Histories]
+    """Each has all the events of some users. A large log's are read one at a time."""
     items: int
     end: int
     profile: DataProfile
 
-    @cached_property
-    def ages(self) -> FloatArray:
-        """Each event's age in windows."""
-        return ages_of(self.log, self.end, self.profile.window)
+    def total(
+        self,
+        weigh: Callable[[Histories], NDArray[Any]] | None = None,
+        shards: StoredList[Histories] | None = None,
+    ) -> NDArray[np.float64]:
+        """For each item, the sum of `weigh` over its events, or their number."""
+        total = np.zeros(self.items)
+        for log in shards or self.shards:
+            total += np.bincount(log.item, weigh(log) if weigh else None, self.items)
+        return total
 
     @cached_property
     def counts(self) -> ItemCounts:
-        scales = self.profile.window, self.profile.half_lives
-        return ItemCounts.of(self.log, self.items, self.end, *scales, self.is_latest)
+        scales = self.end, self.profile.window, self.profile.half_lives
+        pairs = zip(self.shards, self._is_latest, strict=True)
+        parts = (ItemCounts.of(log, self.items, *scales, latest) for log, latest in pairs)
+        return reduce(ItemCounts.__add__, parts)
 
     @cached_property
-    def baskets(self) -> Histories:
-        return baskets_of(self.log, self.profile.window is not None, self.profile.basket_weight)
+    def baskets(self) -> StoredList[Histories]:
+        """For each shard, a history for each of its baskets."""
+        timed, least = self.profile.window is not None, self.profile.basket_weight
+        return StoredList(baskets_of(log, timed, least) for log in self.shards)
 
     @cached_property
-    def is_latest(self) -> BoolArray:
+    def chosen(self) -> StoredList[Histories]:
+        """For each shard, one event for each pair of a user and an item that they like."""
+        pairs = zip(self.shards, self._is_latest, strict=True)
+        return StoredList(log.select(latest & (log.weight > 0)) for log, latest in pairs)
+
+    @cached_property
+    def _is_latest(self) -> StoredList[BoolArray]:
         """Whether an event is its user's last word on its item."""
-        return self.log.last_of_each_item()
-
-    @cached_property
-    def is_chosen(self) -> BoolArray:
-        """One event for each pair of a user and an item that they like."""
-        return self.is_latest & (self.log.weight > 0)
+        return StoredList(log.last_of_each_item() for log in self.shards)
 
 
 def as_tensor(table: Table) -> tf.Tensor:

@@ -3,7 +3,8 @@
 import os
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -26,21 +27,31 @@ FEATURE = "feature:"
 def write_users(
     path: Path,
     features: pa.Table,
-    histories: Histories,
+    shards: Iterable[Histories],
     has_features: BoolArray,
     forgotten: Forgotten,
 ) -> None:
-    """`features` has a row for each history, sorted by its first column, the id."""
+    """`features` has a row for each history of each shard, sorted by its first column, the id."""
+    with ExitStack() as stack:
+        writer, first = None, 0
+        for histories in filter(len, shards):
+            rows = slice(first, first + len(histories))
+            table, first = _user_table(features[rows], histories, has_features[rows]), rows.stop
+            writer = writer or stack.enter_context(
+                pq.ParquetWriter(path, table.schema, use_dictionary=False)
+            )
+            writer.write_table(table, GROUP_USERS)
+        if writer and forgotten:
+            writer.add_key_value_metadata(forgotten.metadata)
+
+
+def _user_table(features: pa.Table, histories: Histories, has_features: BoolArray) -> pa.Table:
     columns = {"user_id": features.column(0), "described": has_features}
     events = {"items": histories.item, "times": histories.time, "weights": histories.weight}
     for name, values in events.items():
         columns[name] = pa.LargeListArray.from_arrays(histories.offsets, values)
     columns |= {FEATURE + name: features[name] for name in features.column_names[1:]}
-    table = pa.table(columns)
-    with pq.ParquetWriter(path, table.schema, use_dictionary=False) as writer:
-        writer.write_table(table, GROUP_USERS)
-        if forgotten:
-            writer.add_key_value_metadata(forgotten.metadata)
+    return pa.table(columns)
 
 
 def read_features(path: Path) -> tuple[pa.Table, BoolArray]:

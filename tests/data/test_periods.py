@@ -34,7 +34,13 @@ def training_input(log):
     data, summary = prepare(dataset), dataset.summary
     assert summary["events"] + sum(summary["rejected"].values()) == len(log)
     assert sum(data.describe_split()["events"].values()) == summary["events"]
-    arrays = data.log.offsets, data.log.item, data.log.time, data.log.weight, data.split.period
+    arrays = (
+        data.sample.offsets,
+        data.sample.item,
+        data.sample.time,
+        data.sample.weight,
+        data.split.period,
+    )
     return [each.tolist() for each in arrays], data.split.cuts, data.repeats, data.items.to_pydict()
 
 

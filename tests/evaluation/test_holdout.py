@@ -7,6 +7,7 @@ import pytest
 
 from recsys.data.ingest.read import read_dataset
 from recsys.data.periods import prepare
+from recsys.data.sharded_log import ShardedLog
 from recsys.data.split import TRAIN
 from recsys.evaluation.holdout import Holdout
 from recsys.evaluation.trending import choose_half_lives
@@ -43,9 +44,10 @@ def test_other_events_after_a_moment_change_no_feature_of_its_requests(tmp_path)
     snapshot, moment = builder.build(model.towers(TRAIN)), 9
 
     def features(after):
-        is_later = data.log.time > data.moments(TRAIN + 1)[after]
-        item = np.where(is_later, data.known[TRAIN + 1] - 1, data.log.item).astype(np.int32)
-        other = replace(data, log=replace(data.log, item=item))
+        is_later = data.sample.time > data.moments(TRAIN + 1)[after]
+        item = np.where(is_later, data.known[TRAIN + 1] - 1, data.sample.item).astype(np.int32)
+        log = replace(data.sample, item=item)
+        other = replace(data, sample=log, shards=ShardedLog([replace(data.shards[0], log=log)]))
         return replace(snapshot, data=other).pipeline(moment).candidates(requests).features
 
     holdout = Holdout.of(data, TRAIN + 1)

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from recsys.data.requests import RawFeatures, Requests
+from recsys.data.scratch import StoredList
 from recsys.models.export.item_tables import count_tables, vector_tables
 from recsys.models.export.signatures import Architecture, ServingModule
 from recsys.models.retrieval.towers import TowerConfig
@@ -35,7 +36,7 @@ def ages(*values):
 
 
 def tables_of(users):
-    counted = count_tables(KnownEvents(histories(users), 4, 28, PROFILE))
+    counted = count_tables(KnownEvents(StoredList([histories(users)]), 4, 28, PROFILE))
     return counted | vector_tables(VECTORS, counted) | {"content": CONTENT}
 
 

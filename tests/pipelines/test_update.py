@@ -14,7 +14,9 @@ import pytest
 
 import recsys
 from recsys.config import load_config
+from recsys.data import shards
 from recsys.data.extension import NEW
+from recsys.data.sharded_log import joined
 from recsys.data.shards import EventShards
 from recsys.evaluation.drift import PastUpdate, measure_drift, reasons_to_train
 from recsys.evaluation.holdout import Holdout
@@ -177,6 +179,22 @@ def test_late_events_are_learned_and_not_scored_and_todays_users_do_not_help(sho
     assert set(log.learned.user_features.text[:, 0]) == {"moon"}
 
 
+def test_several_shards_give_the_same_periods_and_drift(shop_run, week, monkeypatch):
+    def facts():
+        new = read(shop_run, pd.concat([week, rows(("u400", "p003", late, "view"))]))
+        found = [measure_drift(new.log.scored, new.parent.state.lineage, None)]
+        for data in (new.log.learned, new.log.scored):
+            log = joined([shard.select(shard.period == NEW).log for shard in data.shards])
+            found.append(log.keys().tolist())
+        return len(data.shards), found
+
+    late = week.timestamp.min() - pd.Timedelta(days=30)
+    _, whole = facts()
+    monkeypatch.setattr(shards, "SHARD_EVENTS", 6000)
+    assert facts() == (3, whole)
+    assert len(whole[1]) == len(whole[2]) + 1
+
+
 def test_rows_of_todays_table_replace_the_stored_ones_and_the_others_stay(shop_run, week):
     before = pq.read_table(shop_run / "bundle/items.parquet").to_pandas().set_index("item_id")
     today = pd.DataFrame({"item_id": ["p002", "a"], "stock": [None, 4], "margin": [0.5, 0.25]})
@@ -208,7 +226,7 @@ def test_without_times_events_follow_the_stored_ones_and_a_file_counts_once(film
     events = pd.DataFrame({"user_id": ["u1", "u1", "new"], "item_id": ["f001", "z", "f002"]})
     new = read(films_run, events)
     data = new.log.learned
-    assert data.items["item_id"].take(data.log.item[data.split.period == NEW]).to_pylist() == [
+    assert data.items["item_id"].take(data.sample.item[data.split.period == NEW]).to_pylist() == [
         "f002",
         "f001",
         "z",

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recsys.data.ingest.parse.times import Micros
-from recsys.data.split import DAY
+from recsys.data.time_scales import DAY
 from recsys.schema import TimeFormat
 
 FEWEST_ROWS = 10

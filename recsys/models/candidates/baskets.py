@@ -2,14 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import sparse
 
 from recsys.data.arrays import FloatArray
+from recsys.data.histories import Histories
 from recsys.data.links import link_tables
 from recsys.models.batch import RequestBatch
-from recsys.models.candidates.item_links import LARGE_FROM, LinkSource, strongest
+from recsys.models.candidates.item_links import LARGE_FROM, LinkSource
+from recsys.models.candidates.link_products import Factors, strongest
 from recsys.models.framework import tf
 from recsys.models.tables import KnownEvents, Table
 
@@ -31,17 +34,21 @@ class SharedBaskets(LinkSource):
     events = 100
 
     def fit(self, known: KnownEvents) -> Mapping[str, Table]:
-        baskets, weights = known.baskets, basket_weights(known, self.half_life)
-        totals = np.bincount(baskets.item, weights, known.items) + self.prior
-        shares = (weights / np.maximum(totals[baskets.item], 1e-30)).astype(np.float32)
-        sizes = baskets.lengths[baskets.owner]
-        shares[(sizes < 2) | (sizes > LARGEST_BASKET)] = 0
-        shape = len(baskets), known.items
-        held = sparse.csr_matrix((np.ones_like(shares), baskets.item, baskets.offsets), shape)
-        holding = sparse.csr_matrix((shares, baskets.item, baskets.offsets), shape).T.tocsr()
-        holding.eliminate_zeros()
+        weigh = partial(basket_weights, known, self.half_life)
+        totals = np.maximum(known.total(weigh, known.baskets) + self.prior, 1e-30)
+
+        def factors(baskets: Histories) -> Factors:
+            shares = (weigh(baskets) / totals[baskets.item]).astype(np.float32)
+            sizes = baskets.lengths[baskets.owner]
+            shares[(sizes < 2) | (sizes > LARGEST_BASKET)] = 0
+            shape = len(baskets), known.items
+            held = sparse.csr_matrix((np.ones_like(shares), baskets.item, baskets.offsets), shape)
+            holding = sparse.csr_matrix((shares, baskets.item, baskets.offsets), shape, copy=True)
+            holding.eliminate_zeros()
+            return holding, held
+
         most = 200 if known.items < LARGE_FROM else 15
-        return link_tables(self.name, strongest(holding, held, most))
+        return link_tables(self.name, strongest(map(factors, known.baskets), most))
 
     def signals(self, batch: RequestBatch) -> Mapping[str, tf.Tensor]:
         events = batch.events
@@ -55,9 +62,9 @@ class SharedBaskets(LinkSource):
         }
 
 
-def basket_weights(known: KnownEvents, half_life: float | None) -> FloatArray:
+def basket_weights(known: KnownEvents, half_life: float | None, baskets: Histories) -> FloatArray:
     """What each item of each basket counts."""
-    baskets, window = known.baskets, known.profile.window
+    window = known.profile.window
     weights = baskets.lengths[baskets.owner] ** -0.5
     if half_life and window:
         weights *= np.exp2((baskets.time - known.end) / (window * half_life))
@@ -68,7 +75,7 @@ def basket_counts(known: KnownEvents) -> dict[str, FloatArray]:
     """The `basket_counts` table."""
     lives = {"baskets": None, "baskets_slow": 4, "baskets_medium": 1, "baskets_fast": 1 / 4}
     totals = {
-        name: np.bincount(known.baskets.item, basket_weights(known, life), known.items + 1)
+        name: np.append(known.total(partial(basket_weights, known, life), known.baskets), 0)
         for name, life in lives.items()
     }
     return {name: np.log1p(10 * total).astype(np.float32) for name, total in totals.items()}

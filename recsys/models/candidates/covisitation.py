@@ -1,6 +1,6 @@
 """Items that the same users chose (co-visitation), or chose next (transitions)."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -10,7 +10,8 @@ from recsys.data.arrays import offsets_of
 from recsys.data.histories import Histories
 from recsys.data.links import link_tables
 from recsys.models.batch import RequestBatch, decay
-from recsys.models.candidates.item_links import LARGE_FROM, LinkSource, strongest
+from recsys.models.candidates.item_links import LARGE_FROM, LinkSource
+from recsys.models.candidates.link_products import Factors, strongest
 from recsys.models.framework import tf
 from recsys.models.tables import KnownEvents, Table
 
@@ -27,16 +28,21 @@ class Covisitation(LinkSource):
     events = 50
 
     def fit(self, known: KnownEvents) -> Mapping[str, Table]:
-        chosen, items = _chosen(known), known.items
-        users = np.bincount(chosen.item, minlength=items)
+        items = known.items
+        users = sum(np.bincount(chosen.item, minlength=items) for chosen in _chosen(known))
         # The added 2 keeps a single shared user from making two rare items twins.
-        values = (1 / np.sqrt(users + 2.0)).astype(np.float32)[chosen.item]
-        matrix = sparse.csr_matrix((values, chosen.item, chosen.offsets), (len(chosen), items))
-        # Two items of a short history have more to do with each other than two of a long one.
-        weighted = matrix.copy()
-        weighted.data *= ((chosen.lengths.clip(1) / 6) ** -0.7).astype(np.float32)[chosen.owner]
+        scales = (1 / np.sqrt(np.add(users, 2.0))).astype(np.float32)
+
+        def factors(chosen: Histories) -> Factors:
+            entries = scales[chosen.item], chosen.item, chosen.offsets
+            matrix = sparse.csr_matrix(entries, (len(chosen), items))
+            # Two items of a short history have more to do with each other than two of a long one.
+            weighted = matrix.copy()
+            weighted.data *= ((chosen.lengths.clip(1) / 6) ** -0.7).astype(np.float32)[chosen.owner]
+            return weighted, matrix
+
         most = 50 if items < LARGE_FROM else 20
-        return link_tables(self.name, strongest(weighted.T.tocsr(), matrix, most))
+        return link_tables(self.name, strongest(map(factors, _chosen(known)), most))
 
     def signals(self, batch: RequestBatch) -> Mapping[str, tf.Tensor]:
         later = batch.events.later
@@ -55,18 +61,8 @@ class Transitions(LinkSource):
     events = 5
 
     def fit(self, known: KnownEvents) -> Mapping[str, Table]:
-        chosen, items, steps = _chosen(known), known.items, TRANSITION_STEPS
-        events = len(chosen.item)
-        ahead = np.minimum(chosen.later_events(), steps)
-        exists = np.arange(steps) < ahead[:, None]
-        following = sliding_window_view(np.pad(chosen.item, (0, steps + 1)), steps)
-        worth = np.arange(1, steps + 1, dtype=np.float32) ** np.float32(-0.75)
-        entries = np.broadcast_to(worth, exists.shape)[exists], following[1 : events + 1][exists]
-        after = sparse.csr_matrix((*entries, offsets_of(ahead)), (events, items))
-        ones = np.ones(events, np.float32)
-        at = sparse.csr_matrix((ones, chosen.item, np.arange(events + 1)), (events, items))
-        most = 30 if items < LARGE_FROM else 12
-        return link_tables(self.name, strongest(at.T.tocsr(), after, most))
+        factors = (_events_and_followers(chosen, known.items) for chosen in _chosen(known))
+        return link_tables(self.name, strongest(factors, 30 if known.items < LARGE_FROM else 12))
 
     def signals(self, batch: RequestBatch) -> Mapping[str, tf.Tensor]:
         later = batch.events.later
@@ -76,5 +72,17 @@ class Transitions(LinkSource):
         }
 
 
-def _chosen(known: KnownEvents) -> Histories:
-    return known.log.select(known.is_chosen).latest(LINKED_ITEMS)
+def _chosen(known: KnownEvents) -> Iterator[Histories]:
+    return (chosen.latest(LINKED_ITEMS) for chosen in known.chosen)
+
+
+def _events_and_followers(chosen: Histories, items: int) -> Factors:
+    events, steps = len(chosen.item), TRANSITION_STEPS
+    ahead = np.minimum(chosen.later_events(), steps)
+    exists = np.arange(steps) < ahead[:, None]
+    following = sliding_window_view(np.pad(chosen.item, (0, steps + 1)), steps)
+    worth = np.arange(1, steps + 1, dtype=np.float32) ** np.float32(-0.75)
+    entries = np.broadcast_to(worth, exists.shape)[exists], following[1 : events + 1][exists]
+    after = sparse.csr_matrix((*entries, offsets_of(ahead)), (events, items))
+    ones = np.ones(events, np.float32)
+    return sparse.csr_matrix((ones, chosen.item, np.arange(events + 1)), (events, items)), after

@@ -1,34 +1,16 @@
-"""Sparse item-to-item matrices: pruned in SciPy, stored as tables, and followed in a graph."""
+"""Sources that follow a sparse item-to-item matrix, which is stored as tables, in a graph."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import ClassVar
 
-import numpy as np
-from scipy import sparse
-
 from recsys.models.batch import RequestBatch, owners_of
 from recsys.models.candidates.source import HistorySource, Proposals
 from recsys.models.framework import tf
 from recsys.plan import PlannedSource
-from recsys.resources import cores
 
 LARGE_FROM = 50_000
 """From this many items each keeps fewer links, which are much of a bundle's size and time."""
-
-
-def strongest(left: sparse.csr_matrix, right: sparse.csr_matrix, most: int) -> sparse.csr_matrix:
-    """The largest entries in each row of `left @ right`, without the diagonal."""
-    if not left.nnz or not right.nnz:
-        return sparse.csr_matrix((left.shape[0], right.shape[1]), dtype=np.float32)
-    # Imported here, since importing it sets environment variables.
-    from sparse_dot_topn import sp_matmul_topn
-
-    links = sp_matmul_topn(left, right, top_n=most + 1, n_threads=cores())
-    own = np.repeat(np.arange(links.shape[0], dtype=np.int32), np.diff(links.indptr))
-    links.data[links.indices == own] = 0
-    links.eliminate_zeros()
-    return links
 
 
 class LinkSource(HistorySource, ABC):

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from recsys.data.links import link_matrix
+from recsys.data.scratch import StoredList
 from recsys.models.export.item_tables import count_tables
 from recsys.models.tables import DataProfile, KnownEvents
 from tests.logs import histories
@@ -11,7 +12,7 @@ def test_counts_take_a_user_once_and_only_with_positive_feedback():
     bot = [(0, day, 1) for day in range(30)]
     log = histories([bot, [(0, 0, 1), (1, 1, 1)], [(1, 0, -1), (2, 29, 1)]])
 
-    tables = count_tables(KnownEvents(log, 4, 29, DataProfile(14, repeats=False)))
+    tables = count_tables(KnownEvents(StoredList([log]), 4, 29, DataProfile(14, repeats=False)))
 
     assert np.expm1(tables["counts"]["users"]) == pytest.approx([2, 1, 1, 0, 0])
     assert np.expm1(tables["counts"]["users_fastest"]) == pytest.approx([1, 0, 1, 0, 0], abs=1e-6)

@@ -5,6 +5,7 @@ import pyarrow as pa
 import pytest
 
 from recsys.data.requests import RawFeatures
+from recsys.data.sharded_log import LogShard, ShardedLog
 from recsys.models.framework import tf, tf_keras, tfrs
 from recsys.models.optimizer import SparseOptimizer
 from recsys.models.retrieval import towers
@@ -22,8 +23,11 @@ LOG = histories([[(10 * user + n, n, 1 + n % 2) for n in range(10)] for user in 
 USER_TOKENS = np.arange(30, dtype=np.int32)[:, None] % 3
 
 
-def examples(size=10, replicas=1, new=None):
-    return Examples(LOG, USER_TOKENS, Batching(size, replicas, 4, 8, seed=0), new)
+def examples(size=10, replicas=1, shards=1, period=0):
+    """The last two events of each user are period 1, if that is asked for."""
+    logs = [(users[0], LOG.take(users)) for users in np.array_split(np.arange(30), shards)]
+    parts = (LogShard(first, log, period * (log.later_events() < 2)) for first, log in logs)
+    return Examples(ShardedLog(parts), period, USER_TOKENS, Batching(size, replicas, 4, 8, seed=0))
 
 
 def compiled(static=False, **options):
@@ -72,8 +76,9 @@ def test_the_stock_task_with_its_options_can_stand_in():
     assert float(everything.result()) == pytest.approx(1)
 
 
-def test_an_epoch_predicts_each_event_once_from_the_events_before_it():
-    made = examples()
+@pytest.mark.parametrize("shards", [1, 4])
+def test_an_epoch_predicts_each_event_once_from_the_events_before_it(shards):
+    made = examples(shards=shards)
     batches = list(made.dataset(0).take(made.steps).as_numpy_iterator())
 
     targets = np.concatenate([batch["candidates"][:10] for batch in batches])
@@ -82,6 +87,8 @@ def test_an_epoch_predicts_each_event_once_from_the_events_before_it():
         assert history.tolist() == [
             n if n >= target // 10 * 10 else -1 for n in range(target - 4, target)
         ]
+    tokens = np.vstack([batch["user_tokens"] for batch in batches])
+    assert (tokens == USER_TOKENS[targets // 10]).all()
     expected = np.log(10 / 300 + 8 / 300)
     assert batches[0]["log_probability"] == pytest.approx(expected)
 
@@ -92,6 +99,20 @@ def test_workers_share_an_epoch_without_overlap():
 
     targets = [batch["candidates"][:10].numpy() for share in shares for batch in share]
     assert sorted(np.concatenate(targets)) == list(range(300))
+
+
+def test_workers_take_separate_users_of_a_sharded_log_and_resume_at_any_epoch():
+    made = examples(replicas=2, shards=4, period=1)
+
+    def targets(epoch, worker, skip=0):
+        batches = made.dataset(epoch, worker, 2).skip(skip).take(made.steps)
+        return np.concatenate([batch["candidates"][:10] for batch in batches])
+
+    one, other = targets(3, 0), targets(3, 1)
+    assert not set(one // 10) & set(other // 10)
+    assert len(one) == len(other) == 3 * 60 // 2
+    assert np.mean(np.concatenate([one, other]) % 10 >= 8) == pytest.approx(1 / 3, abs=0.06)
+    assert targets(2, 0, skip=made.steps).tolist() == one.tolist() != targets(2, 0).tolist()
 
 
 def test_a_bot_and_dislikes_give_few_or_no_examples():

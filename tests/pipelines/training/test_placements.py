@@ -48,7 +48,7 @@ def test_a_held_out_basket_is_divided_into_a_cart_and_the_rest():
     cart, rest = holdout.requests.cart, holdout.truth.relevant
     assert len(holdout) > 50 and not np.isin(cart.keys(), rest.keys()).any()
     assert set(cart.lengths[ROWS["together"]]) == {1} and (cart.lengths <= rest.lengths).all()
-    later = data.log.select(data.split.period == data.last)
+    later = data.sample.select(data.split.period == data.last)
     baskets = set(pd.Series(later.item).groupby(later.basket).agg(frozenset))
     for n in range(len(holdout)):
         one = holdout.take(np.array([n]))

@@ -17,7 +17,7 @@ from recsys.data.ingest.parse.dates import ORDERS
 from recsys.data.ingest.parse.numbers import as_digits, parse_numbers
 from recsys.data.ingest.parse.text import as_text, encode, matches, sample, share, trimmed
 from recsys.data.ingest.parse.times import Micros, look_like_clocks, look_like_times, parse_times
-from recsys.data.split import DAY
+from recsys.data.time_scales import DAY
 from recsys.errors import InputError
 from recsys.messages import listing, quoted
 

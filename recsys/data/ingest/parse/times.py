@@ -13,7 +13,7 @@ from recsys.data.histories import NO_TIME
 from recsys.data.ingest.parse.dates import CLOCK, ORDERS, read_date
 from recsys.data.ingest.parse.numbers import parse_numbers
 from recsys.data.ingest.parse.text import as_text, encode, matches, sample, share
-from recsys.data.split import DAY
+from recsys.data.time_scales import DAY
 from recsys.errors import InputError
 from recsys.messages import quoted
 from recsys.schema import DateOrder, TimeFormat
