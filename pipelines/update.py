@@ -70,7 +70,7 @@ def _update(
         "data": dataset.summary,
         "split": log.scored.describe_split(),
         "repeats": log.learned.repeats,
-        "notices": [] if new.counts["new_events"] else ["The run has all of these events already."],
+        "notices": [] if new.counts["new_events"] else ["There are no events that the run lacks."],
         "seconds": {"read": round(time.perf_counter() - began, 2)},
     }
     for notice in read["notices"]:

@@ -35,7 +35,7 @@ def open_bundle(folder: Path, manifest: Manifest) -> Bundle:
         if _stamp(folder) != before or not _still_holds(folder, manifest):
             raise InputError(
                 f"The bundle {folder} changed after this command had started. Run it again. "
-                "A store avoids this, since its versions never change."
+                "A store avoids this, since only `forget` changes its versions."
             )
 
 

@@ -156,7 +156,7 @@ def test_with_nothing_new_a_run_in_a_bucket_gives_its_lists(films_run, bucket, t
 
     done = succeeds("update", bucket / "run", tmp_path / "log.csv", "--out", bucket / "next")
 
-    assert "all of these events already" in done.err
+    assert "no events that the run lacks" in done.err
     assert recsys.load(bucket / "next").recommend() == recsys.load(films_run).recommend()
 
 
