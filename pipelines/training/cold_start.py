@@ -17,8 +17,6 @@ from recsys.serving.engine.pipeline import RecommendationPipeline
 HIDDEN_SHARE, MOST_HIDDEN = 0.2, 20_000
 REQUEST_SHARE = 1 / 4
 """The last of a holdout's requests. Its first ones may be kept for validation."""
-NEW_ITEM_GAIN = 0.8
-"""A hidden item's features have learned from its own events, as a really new one's have not."""
 
 
 def hidden_item_examples(snapshot: Snapshot, holdout: Holdout) -> RankingExamples | None:
@@ -46,10 +44,7 @@ def hidden_item_examples(snapshot: Snapshot, holdout: Holdout) -> RankingExample
     asked = _renumbered(holdout.take(places), hidden, known)
     usable = np.flatnonzero(asked.requests.personalized & (asked.truth.relevant.lengths > 0))
     examples = score(lambda _: pipeline, asked.take(usable), keep_examples=True).examples
-    gains = (
-        np.where(examples.rows >= known, np.float32(NEW_ITEM_GAIN), np.float32(1)) * examples.gains
-    )
-    return replace(examples, requests=places[usable][examples.requests], gains=gains)
+    return replace(examples, requests=places[usable][examples.requests])
 
 
 def _renumbered(holdout: Holdout, hidden: np.ndarray, known: int) -> Holdout:

@@ -9,6 +9,7 @@ from recsys.data.split import TRAIN
 from recsys.evaluation.holdout import Holdout
 from recsys.evaluation.linear_ranker import DEPTH, LinearRanker
 from recsys.evaluation.metrics import NDCG, RECALL, K, accuracy, coverage
+from recsys.evaluation.uncertainty import FEW_USERS
 from recsys.models.retrieval.examples import Examples
 from recsys.pipelines.training.fit import Context, EarlyStopping, Fit, FitHistory, run_fit
 from recsys.pipelines.training.retrieval_model import RetrievalModel
@@ -55,7 +56,7 @@ def train_retrieval(
     epochs, stopping = data.config.retrieval.epochs, None
     if len(users) >= FEWEST_USERS:
         # Few users make a noisy curve, which needs more patience.
-        patience = PATIENCE if len(users) >= 1000 else 2 * PATIENCE
+        patience = PATIENCE if len(users) >= FEW_USERS else 2 * PATIENCE
         stopping = EarlyStopping(validate, patience, MARGIN, baselines)
     examples = model.examples(TRAIN)
     fit = Fit(

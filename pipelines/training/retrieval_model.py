@@ -36,7 +36,7 @@ class Towers:
     weights: dict[str, list[Any]]
     vectors: FloatArray
     content: FloatArray | None
-    """Each item's vector by its features alone, and then the quantile of each number."""
+    """Each item's vector by its features alone, and then its numbers and terms."""
 
 
 class RetrievalModel:
@@ -58,7 +58,7 @@ class RetrievalModel:
         users = Tokenizer(
             schema.user_features, known_users, design.user_vocabulary if design else None
         )
-        item_tokens, self._quantiles = items.table(data.item_features)
+        item_tokens, quantiles = items.table(data.item_features)
         self._user_tokens, _ = users.table(data.user_features)
         settings = config.retrieval
         towers = TowerConfig(
@@ -78,6 +78,7 @@ class RetrievalModel:
         self.architecture = Architecture(
             replace(towers, static=False), items, users, profile, job.history_encoder
         )
+        self._described = self.architecture.described(item_tokens, quantiles).numpy()
         replicas = strategy.num_replicas_in_sync
         size = max(SMALLEST_BATCH, count_targets(data.shards, period) // FEWEST_STEPS)
         size = math.ceil(min(size, settings.batch_size) / replicas)
@@ -123,7 +124,7 @@ class RetrievalModel:
         content = None
         if bag and with_content:
             by_features = model.item_vectors(np.zeros_like(warm))
-            content = np.hstack([by_features, self._quantiles[: len(warm)]])
+            content = np.hstack([by_features, self._described[: len(warm)]])
         return Towers(period, weights, model.item_vectors(warm), content)
 
     def _compile(self, debug: bool) -> None:

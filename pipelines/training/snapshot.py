@@ -9,7 +9,7 @@ import numpy as np
 from recsys.data.periods import SplitDataset
 from recsys.data.scratch import StoredList
 from recsys.garbage import collection_paused
-from recsys.models.export.item_tables import count_tables, vector_tables
+from recsys.models.export.item_tables import content_tables, count_tables, vector_tables
 from recsys.models.export.signatures import Architecture, ServingModule, Weights
 from recsys.models.tables import KnownEvents, Table, as_tensor
 from recsys.pipelines.training.memory import release_memory
@@ -140,7 +140,7 @@ class SnapshotBuilder:
         counted = self._count(towers.period)
         tables = counted | vector_tables(towers.vectors, counted)
         if towers.content is not None:
-            tables["content"] = towers.content
+            tables |= content_tables(towers.content, self._architecture)
         if self._module is None:
             with collection_paused():
                 self._module = ServingModule(self._architecture, like=tables)

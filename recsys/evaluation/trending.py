@@ -36,7 +36,9 @@ def choose_half_lives(data: SplitDataset) -> dict[str, float]:
             for name in tried:
                 scores = np.log1p(sums[name]) + TIE_BREAK * np.log1p(sums["users"])
                 quality[name] += _total_ndcg(scores[:-1], part, data.repeats)
-    best = tried[max(quality, key=quality.__getitem__)]
+    # Its neighbours have a say, since a few moments may favour one half-life by chance.
+    smoothed = np.convolve(np.pad(list(quality.values()), 1, "edge"), [1, 2, 1], "valid")
+    best = horizon * float(TRIED[smoothed.argmax()])
     return half_lives(horizon, best if requests >= FEWEST_REQUESTS else horizon)
 
 

@@ -48,6 +48,8 @@ class RequestBatch:
     """`[users, numbers]`: the quantile of each numeric feature, from -1 to 1."""
     new_items: tf.Tensor
     """The rows of the `content` table for items that training never saw."""
+    item_numbers: int
+    """A row of `content` has a vector, the quantiles of so many numbers, and then terms."""
     tables: Tables
     profile: DataProfile
 

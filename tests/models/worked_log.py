@@ -10,6 +10,7 @@ from recsys.data.requests import RawFeatures, Requests
 from recsys.data.scratch import StoredList
 from recsys.models.export.item_tables import count_tables, vector_tables
 from recsys.models.export.signatures import Architecture, ServingModule
+from recsys.models.ranking.shared_terms import term_weights
 from recsys.models.retrieval.towers import TowerConfig
 from recsys.models.tables import DataProfile, KnownEvents, as_tensor
 from recsys.models.tokenizer import Tokenizer
@@ -26,7 +27,7 @@ USERS = [
 ]
 """`(item, day, weight)`"""
 VECTORS = np.float32([[1, 0], [0.6, 0.8], [0, 1], [-1, 0]])
-CONTENT = np.float32([[0, 1, -1], [0.8, 0.6, 0.5], [1, 0, 0], [1, 0, 1]])
+CONTENT = np.float32([[0, 1, -1, 1], [0.8, 0.6, 0.5, 2], [1, 0, 0, 1], [1, 0, 1, 3]])
 QUERY = np.float32([[0.8, -0.6]])
 PROFILE = DataProfile(window=14, repeats=True)
 
@@ -37,7 +38,8 @@ def ages(*values):
 
 def tables_of(users):
     counted = count_tables(KnownEvents(StoredList([histories(users)]), 4, 28, PROFILE))
-    return counted | vector_tables(VECTORS, counted) | {"content": CONTENT}
+    content = {"content": CONTENT, "term_weights": term_weights(CONTENT[:, 3:], 17)}
+    return counted | vector_tables(VECTORS, counted) | content
 
 
 def build_module():

@@ -16,6 +16,7 @@ from recsys.models.export.scoring import RankingDesign, RankingStage, Tensors, t
 from recsys.models.framework import tf
 from recsys.models.ranking.baselines import baselines_of, cart_scorer_weights, scorer_weights
 from recsys.models.ranking.features import CART_GROUPS, FEATURE_GROUPS
+from recsys.models.ranking.shared_terms import term_places
 from recsys.models.retrieval.towers import HistoryEncoder, QueryTower, TowerConfig, item_bag, unit
 from recsys.models.tables import DataProfile, Table, Tables
 from recsys.models.tokenizer import Tokenizer
@@ -35,6 +36,11 @@ class Architecture:
     profile: DataProfile
     history_encoder: HistoryEncoder | None = None
 
+    def described(self, tokens: tf.Tensor, quantiles: tf.Tensor) -> tf.Tensor:
+        """What follows the vector in a row of `content`, from the item tokenizer's output."""
+        terms = tokens[:, : self.item_tokenizer.width - self.item_tokenizer.components]
+        return tf.concat([quantiles, term_places(terms)], 1)
+
 
 class ServingModule:
     """The traced steps, outside any distribution strategy. `bind` gives them weights."""
@@ -45,7 +51,8 @@ class ServingModule:
         towers = architecture.towers
         self._query_tower = QueryTower(towers, architecture.history_encoder)
         self._item_bag = item_bag(towers)
-        self._content_width = towers.dim + architecture.item_tokenizer.number_width
+        items = architecture.item_tokenizer
+        self._content_width = towers.dim + items.number_width + items.width - items.components
         self._build_query_tower()
 
         text, numbers = architecture.item_tokenizer.specs
@@ -152,7 +159,9 @@ class ServingModule:
         vectors = tf.zeros([tf.shape(numbers)[0], self.architecture.towers.dim])
         if self._item_bag:
             vectors = unit(self._item_bag(tokens))
-        return {"new_items": tf.concat([vectors, quantiles], 1)}
+        return {
+            "new_items": tf.concat([vectors, self.architecture.described(tokens, quantiles)], 1)
+        }
 
     def _encode_query(self, **inputs: tf.Tensor) -> Tensors:
         events = EventBatch(inputs["rows"], inputs["weights"], inputs["offsets"])
@@ -177,6 +186,7 @@ class ServingModule:
             user_vectors=unit(user_bag(tokens)) if user_bag else None,
             user_numbers=quantiles,
             new_items=inputs["new_items"],
+            item_numbers=self.architecture.item_tokenizer.number_width,
             tables=self.tables.replaced(counts=inputs["counts"], end=inputs["now"]),
             profile=self.architecture.profile,
         )

@@ -13,6 +13,7 @@ from recsys.models.batch import EventBatch, RequestBatch, decay, pair_keys
 from recsys.models.candidates.merge import Candidates
 from recsys.models.columns import Columns
 from recsys.models.framework import tf
+from recsys.models.ranking.shared_terms import term_similarity
 from recsys.models.retrieval.towers import unit
 
 COMPARED_EVENTS, LONG_HISTORY = 10, 500
@@ -82,15 +83,14 @@ def content_similarity(batch: RequestBatch, candidates: Candidates) -> Features:
     content = batch.embed("content", candidates.rows)
     # Zeroing the probes' numbers is much cheaper than cutting off the candidates'.
     mask = (np.arange(content.shape[-1]) < dim).astype(np.float32)
-    numbers = content[..., dim:]
-    events = {f"event_{n}": recent[:, n] for n in range(COMPARED_EVENTS - 1)}
-    probes = events | {"alike_last": recent[:, -1], "alike_recent": mean}
-    cosines = _products(content, {name: probe * mask for name, probe in probes.items()})
+    end = dim + batch.item_numbers
+    numbers, weights = content[..., dim:end], batch.tables["term_weights"]
+    fading = np.exp2(np.arange(1 - COMPARED_EVENTS, 1, dtype=np.float32) / 1.5)
     return Columns.of(
-        cosines.select("alike_last", "alike_recent"),
-        {"alike_most": tf.reduce_max(cosines.select(*events, "alike_last").stacked, 2)},
+        _products(content, {"alike_last": recent[:, -1] * mask, "alike_recent": mean * mask}),
+        {"shared_terms": term_similarity(content[..., end:], recent[..., end:], fading, weights)},
         Columns.numbered("item_number_{}", numbers),
-        Columns.numbered("item_number_{}_gap", tf.abs(numbers - mean[:, None, dim:])),
+        Columns.numbered("item_number_{}_gap", tf.abs(numbers - mean[:, None, dim:end])),
     )
 
 

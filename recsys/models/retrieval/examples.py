@@ -15,7 +15,7 @@ from recsys.models.framework import tf
 
 FEWEST_TARGETS_KEPT = 2000
 """A user gives at most this many examples, or 20 times the median user's: a bot cannot rule."""
-REPLAYED = 2
+REPLAYED = 1
 """An update mixes in this many older examples for each new one, so nothing is forgotten."""
 _NO_TARGET, _OLD, _NEW = 0, 1, 2
 

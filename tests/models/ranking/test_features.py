@@ -41,7 +41,8 @@ OF_ITEM_1 = {
     "follows_recent": log1p(3 * (1 + 0.25)),
     "follows_last": log1p(3),
     "alike_last": 0.6,
-    "alike_most": 1,
+    # Its one term is that of the second last event alone.
+    "shared_terms": 2 ** (-1 / 1.5),
     "alike_recent": (0.8 * 0.8 + 0.6 * 2.6) / 3,
     "item_number_0": 0.5,
     "item_number_0_gap": 0.5 + 1.5 / 3,
