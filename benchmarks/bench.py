@@ -12,8 +12,11 @@ from benchmarks.stopwatch import ROOT, Timing, command
 T = TypeVar("T")
 Result = dict[str, Any]
 
-LOGS = {  # users, items, events
+LOGS = {  # users, items, events, and unused columns
     "large": (1_000_000, 500_000, 10_000_000),
+    "huge": (5_000_000, 500_000, 50_000_000),
+    "narrow": (200_000, 50_000, 2_000_000),
+    "wide": (200_000, 50_000, 2_000_000, 40),
     "tenth": (100_000, 500_000, 1_000_000),
     "few-items": (1_000_000, 10_000, 10_000_000),
 }
@@ -56,9 +59,9 @@ class Bench:
     def log(self, name: str) -> Path:
         path = self.folder("logs") / f"{name}.csv"
         if not path.exists():
-            sizes = [size // self.size(1, SMALL_SHARE) for size in LOGS[name]]
+            sizes = [size // self.size(1, SMALL_SHARE) for size in LOGS[name][:3]]
             # Not in this process: a child's peak memory starts at its parent's.
-            command(sys.executable, "-m", "benchmarks.shop", path, *sizes)
+            command(sys.executable, "-m", "benchmarks.shop", path, *sizes, *LOGS[name][3:])
         return path
 
     def trained(self, name: str) -> tuple[Path, Result]:

@@ -17,6 +17,7 @@ from benchmarks.rows import (
     beauty,
     bucket,
     http,
+    huge,
     index,
     lists,
     reading,
@@ -24,6 +25,7 @@ from benchmarks.rows import (
     step,
     swaps,
     updates,
+    wide,
 )
 from benchmarks.stopwatch import CORES
 from benchmarks.table import HEADER, markdown
@@ -36,6 +38,8 @@ ROWS = {
     "inspect": reading,
     "bucket": bucket,
     "scaling": scaling,
+    "huge": huge,
+    "wide": wide,
     "http": http,
     "swaps": swaps,
     "updates": updates,

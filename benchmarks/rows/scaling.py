@@ -12,10 +12,10 @@ PHASES = {"retrieval": "train", "roll_forward": "roll_forward", "update": "updat
 
 
 def measure(bench: Bench) -> Result:
-    return {name: _summary(bench.trained(name)[1]) for name in ("large", "tenth")}
+    return {name: summary(bench.trained(name)[1]) for name in ("large", "tenth")}
 
 
-def _summary(trained: Result) -> Result:
+def summary(trained: Result) -> Result:
     metrics, curves = trained["metrics"], trained["metrics"]["curves"]
     phases = [point["phase"] for point in curves["retrieval"]]
     repeats = {stage: (phases.count(phase), "epoch") for stage, phase in PHASES.items()}
@@ -75,7 +75,7 @@ def _cell(run: Result, stage: str) -> str:
     return f"{seconds} for each of {count} {unit}s" if count > 1 else seconds
 
 
-def _described(run: Result) -> str:
+def described(run: Result) -> str:
     return (
         f"{run['events']:,} events, {run['users']:,} users and {run['items']:,} items took "
         f"{figure(run['timing'], 's')} and {number(run['timing']['peak_gib'])} GiB, for an "
@@ -90,8 +90,8 @@ def method(result: Result) -> str:
         for stage, growth in _growth(result).items()
     ]
     return (
-        f"`train --set retrieval.epochs=1` on events alone. {_described(large)}. "
-        f"{_described(tenth)}. Both logs draw on a catalogue of one size; items without an event "
+        f"`train --set retrieval.epochs=1` on events alone. {described(large)}. "
+        f"{described(tenth)}. Both logs draw on a catalogue of one size; items without an event "
         "are not counted. Stages are in wall seconds, for one epoch or window where they have "
         f"several.\n\n{markdown(['Stage', 'Large log', 'A tenth', 'Ratio'], stages)}"
     )
