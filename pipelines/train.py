@@ -105,7 +105,9 @@ def start_tensorflow(
 ) -> "Context":
     """Adds the device to `read`."""
     began = time.perf_counter()
-    checkpoints = Checkpoints(folder.place / CHECKPOINTS, job.resume, True, folder.save)
+    checkpoints = Checkpoints(
+        folder.place / CHECKPOINTS, job.resume, True, folder.save, progress.notice
+    )
     context = _context(config, job, progress, checkpoints, folder.work / LOGS)
     read["seconds"]["start"] = round(time.perf_counter() - began, 2)
     read["device"] = describe_device(gpus_in_use())

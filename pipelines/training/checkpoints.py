@@ -11,6 +11,9 @@ import numpy as np
 from recsys.errors import InputError, RecsysError
 from recsys.storage import Location, replacing
 
+FORMAT = 2
+"""The first had no number. Its split and its ranker were others, so its fits are run again."""
+
 Arrays = Mapping[str, np.ndarray]
 
 
@@ -22,13 +25,14 @@ class Checkpoints:
     reads: bool
     writes: bool
     before_save: Callable[[], None] = lambda: None
+    notice: Callable[[str], None] = lambda text: None
 
     def save(self, name: str, facts: dict[str, Any], arrays: Arrays) -> None:
         if not self.writes:
             return
         self.folder.mkdir(exist_ok=True)
         self.before_save()
-        content: dict[str, Any] = {"facts": np.array(json.dumps(facts)), **arrays}
+        content: dict[str, Any] = {"format": FORMAT, "facts": np.array(json.dumps(facts)), **arrays}
         with replacing(self.folder / f"{name}.npz") as file:
             np.savez(file, allow_pickle=False, **content)
 
@@ -39,6 +43,11 @@ class Checkpoints:
         try:
             with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
                 arrays = dict(archive)
+            if arrays.pop("format", 1) != FORMAT:
+                self.notice(
+                    f"The checkpoint {name} is of another release, so that step starts again."
+                )
+                return None
             return json.loads(str(arrays.pop("facts"))), arrays
         except RecsysError:
             raise

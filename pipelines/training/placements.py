@@ -6,6 +6,7 @@ chooses between its model and its plain rivals, and the test window gives its ve
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Self
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from recsys.evaluation.holdout import Holdout
 from recsys.evaluation.metrics import NDCG, accuracy
 from recsys.evaluation.results import PlacementResult, Served
 from recsys.evaluation.scoring import ScoredHoldout, score
-from recsys.evaluation.selection import choose_served
+from recsys.evaluation.selection import choose_served, overruled
 from recsys.models.ranking.examples import RankingExamples
 from recsys.pipelines.training.fit import Context
 from recsys.pipelines.training.ranking import RankerTrainer, SelectedRanker
@@ -55,6 +56,18 @@ class Placements:
         names = snapshot.served | {row: each["name"] for row, each in self.served.items()}
         snapshot = snapshot.with_ranker("rank_cart", self.cart)
         return replace(snapshot, served=names, audience=self.audience)
+
+    def after_test(self, results: dict[str, PlacementResult], main_lost: bool) -> Self:
+        """A row that lost to a baseline serves it. `discover` also goes if the main ranker does."""
+        served, model = dict(self.served), self.audience
+        for row, result in results.items():
+            rival = result["comparison"]["baseline"] if result["comparison"] else None
+            if rival and result["verdict"] == "worse":
+                served[row] = overruled(served[row], rival)
+                model = rival_model(rival) if row == "audience" else model
+            elif rival and main_lost and row == "discover":
+                served[row] = overruled(served[row], rival, "the main list lost its test")
+        return replace(self, served=served, audience=model)
 
 
 def gather(snapshot: Snapshot) -> PlacementWindow:

@@ -9,9 +9,9 @@ import numpy as np
 from recsys.data.arrays import FloatArray
 from recsys.evaluation.holdout import Holdout
 from recsys.evaluation.metrics import NDCG, RECALL, accuracy
-from recsys.evaluation.results import Served, system_name
+from recsys.evaluation.results import Served
 from recsys.evaluation.scoring import score
-from recsys.evaluation.selection import ValidationSet, select
+from recsys.evaluation.selection import ValidationSet, overruled, select
 from recsys.models.candidates.registry import LEAN_BUDGETS
 from recsys.models.export.scoring import RankingStage
 from recsys.models.framework import tf
@@ -64,9 +64,7 @@ class SelectedRanker:
         ranker = replace(
             self.ranker, weights=[np.array(blend, np.float32), *self.ranker.weights[1:]]
         )
-        text = f"The bundle serves {system_name(baseline)}, which won in the test window."
-        served: Served = {"name": baseline, "text": text, "validation": self.served["validation"]}
-        return replace(self, ranker=ranker, blend=blend, served=served)
+        return replace(self, ranker=ranker, blend=blend, served=overruled(self.served, baseline))
 
     def added_to(self, snapshot: Snapshot) -> Snapshot:
         served = snapshot.served | {"recommend": self.served["name"]}

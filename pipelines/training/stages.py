@@ -84,6 +84,12 @@ class _Rankers:
     def added_to(self, snapshot: Snapshot) -> Snapshot:
         return self.rows.added_to(self.main.added_to(snapshot))
 
+    def after_test(self, main: Evaluation, by_row: dict[str, PlacementResult]) -> "_Rankers":
+        """What lost to a baseline gives way to it."""
+        lost = main["comparison"] if main["verdict"] == "worse" else None
+        chosen = self.main.overruled(lost["baseline"]) if lost else self.main
+        return replace(self, main=chosen, rows=self.rows.after_test(by_row, bool(lost)))
+
     def retrained(self, name: str, examples: list[RankingExamples]) -> "_Rankers":
         return replace(self, main=self.trainer.retrain(name, self.main, examples))
 
@@ -102,9 +108,10 @@ def run_stages(
             with timed("ranker_update"):
                 rankers = rankers.retrained("ranker_roll_forward", examples)
         evaluation, by_row = _test(retrieval, rankers, examples, context, timed)
-        if evaluation["verdict"] == "worse" and (lost := evaluation["comparison"]):
-            rankers = replace(rankers, main=rankers.main.overruled(lost["baseline"]))
-            evaluation["served"] = rankers.main.served
+        rankers = rankers.after_test(evaluation, by_row)
+        evaluation["served"] = rankers.main.served
+        for name, row in by_row.items():
+            row["served"] = rankers.rows.served[name]
         retrieval.roll_forward()
     with timed("ranker_update"):
         rankers = rankers.retrained("ranker_update", examples)

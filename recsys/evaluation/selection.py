@@ -52,6 +52,10 @@ def choose_served(quality: Mapping[str, np.ndarray], default: str) -> Served:
     }
 
 
+def overruled(served: Served, baseline: str, why: str = "it won in the test window") -> Served:
+    return {**served, "name": baseline, "text": f"It is served by {system_name(baseline)}: {why}."}
+
+
 def select(validation: ValidationSet, ranker: FloatArray | None) -> tuple[list[float], Served]:
     """The ranker if its scores beat every simple system's; else the best, or a blend with it.
 

@@ -6,7 +6,10 @@ import pandas as pd
 import recsys
 from recsys.data.ingest.read import read_dataset
 from recsys.data.periods import prepare
+from recsys.evaluation.audience import rival_model
 from recsys.evaluation.baskets import ROWS, basket_holdout
+from recsys.pipelines.training.placements import Placements
+from recsys.serving.engine.audience import UNFITTED
 
 
 def orders(count=2500):
@@ -18,6 +21,25 @@ def orders(count=2500):
         items |= {f"cable{device}"} if rng.random() < 0.8 else set()
         rows += [(f"u{user}", item, 1_700_000_000 + 4000 * order, f"o{order}") for item in items]
     return pd.DataFrame(rows, columns=["user_id", "item_id", "time", "order_id"])
+
+
+def test_a_row_that_loses_its_test_serves_the_rule_that_won():
+    rivals = {"cart": "shared_baskets", "audience": "most_active", "discover": "trending"}
+    results = {
+        row: {
+            "verdict": "worse" if row == "audience" else "better",
+            "comparison": {"baseline": rival},
+        }
+        for row, rival in rivals.items()
+    }
+    rows = Placements(None, UNFITTED, {row: {"name": "ranker"} for row in rivals})
+
+    def names(main_lost):
+        return [each["name"] for each in rows.after_test(results, main_lost).served.values()]
+
+    assert names(main_lost=False) == ["ranker", "most_active", "ranker"]
+    assert names(main_lost=True) == ["ranker", "most_active", "trending"]
+    assert rows.after_test(results, False).audience == rival_model("most_active")
 
 
 def test_together_and_carts_give_complements(tmp_path):

@@ -28,6 +28,14 @@ def finish(root, run, name):
         folder.finish()
 
 
+def test_a_checkpoint_of_the_first_release_is_not_loaded_into_another_model(tmp_path):
+    np.savez(tmp_path / "ranker.npz", facts=np.array("{}"), last0=np.zeros(3))
+    said = []
+
+    assert Checkpoints(tmp_path, True, True, notice=said.append).load("ranker") is None
+    assert "starts again" in said[0]
+
+
 def test_another_machine_goes_on_from_the_checkpoints_and_logs(bucket):
     with claim(bucket, resume=True, overwrite=False) as folder:
         folder.begin(IDENTITY, resume=True, overwrite=False)
