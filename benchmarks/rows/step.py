@@ -45,7 +45,7 @@ def lines(result: Result) -> list[Line]:
                 few["training"],
                 f"product and softmax alone, with {form}",
                 bare,
-                Target(least=0.5),
+                Target(least=0.55),
                 _losses(few),
             )
             for form, bare in result["bare"].items()
