@@ -17,6 +17,7 @@ from recsys.models.export.scoring import RankingStage
 from recsys.models.framework import tf
 from recsys.models.optimizer import NEVER, LearningRateDecay, SparseOptimizer
 from recsys.models.ranking.examples import RankingExamples
+from recsys.models.ranking.features import OF_TRAINED_IDS
 from recsys.models.ranking.ranker import Ranker, listwise_softmax, ranking_dataset
 from recsys.pipelines.training.fit import (
     STEPS_PER_EXECUTION,
@@ -154,7 +155,7 @@ class RankerTrainer:
         sample = RankingExamples.picked(
             examples, np.arange(0, count, count // STANDARDISED_LISTS + 1)
         )
-        self._ranker.adapt(sample.features.astype(np.float32))
+        self._ranker.adapt(sample.features.astype(np.float32), self._unused(sample))
         size = int(np.clip(count // FEWEST_STEPS, 8, LISTS_PER_STEP))
         steps = min(-(-count // size), MOST_STEPS)
         self._rate.last_step.assign(NEVER if stopping else epochs * steps)
@@ -169,6 +170,16 @@ class RankerTrainer:
             stopping=stopping,
         )
         return run_fit(self._ranker, fit, self._context)
+
+    def _unused(self, sample: RankingExamples) -> list[bool]:
+        """The towers' features, if most chosen items are newer than the towers.
+
+        They would then mark an item as old, and mislead just after a training, when all have them.
+        """
+        names = self._plan.features
+        is_new = sample.features[:, names.index("is_new")] > 0
+        outpaced = sample.gains[is_new].sum() > sample.gains.sum() / 2
+        return [bool(outpaced) and name.startswith(OF_TRAINED_IDS) for name in names]
 
     def _scores(self, examples: RankingExamples) -> FloatArray:
         parts = np.split(

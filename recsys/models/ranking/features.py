@@ -133,6 +133,8 @@ FEATURE_GROUPS: list[FeatureGroup] = [
 ]
 CART_GROUPS: list[FeatureGroup] = [basket_popularity]
 """The ranker of carts has these too."""
+OF_TRAINED_IDS = ("retrieval", "near_", "neighbours_", "like_neighbours", "is_new")
+"""How the names begin of the features that depend on whether the towers have met an item."""
 
 
 def join_features(

@@ -41,9 +41,9 @@ class Ranker(MeanLossModel):
         self.task = tfrs.tasks.Ranking(loss=listwise_softmax)
         self(tf.zeros([1, 1, width]))
 
-    def adapt(self, features: FloatArray) -> None:
-        """Standardise like these rows. A feature that never varied in them is switched off."""
-        spread = features.std(0, dtype=np.float64)
+    def adapt(self, features: FloatArray, unused: Sequence[bool] | bool = False) -> None:
+        """Standardise like these rows. An `unused` or constant feature is switched off."""
+        spread = np.where(unused, 0, features.std(0, dtype=np.float64))
         self.centre.assign(features.mean(0, dtype=np.float64))
         self.scale.assign(np.where(spread > 1e-4, 1 / np.maximum(spread, 1e-2), 0))
 

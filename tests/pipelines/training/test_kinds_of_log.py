@@ -27,6 +27,15 @@ def test_on_news_trending_is_a_strong_rival_and_new_items_get_their_places(news_
     )
 
 
+def test_where_items_outpace_the_towers_the_ranker_does_not_lean_on_them(news_run, films_run):
+    def scale_of_retrieval(run):
+        with np.load(run / "training_state/weights.npz") as weights:
+            (name,) = [name for name in weights if name.startswith("rank/") and "scale" in name]
+            return weights[name][0]
+
+    assert scale_of_retrieval(news_run) == 0 < scale_of_retrieval(films_run)
+
+
 def test_sessions_are_judged_on_later_sessions_beside_a_rule_for_them(tmp_path):
     events = logs.sessions(1700)
     is_later = events.user_id.str[1:].astype(int) >= 1500
