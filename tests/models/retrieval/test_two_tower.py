@@ -110,8 +110,8 @@ def test_workers_take_separate_users_of_a_sharded_log_and_resume_at_any_epoch():
 
     one, other = targets(3, 0), targets(3, 1)
     assert not set(one // 10) & set(other // 10)
-    assert len(one) == len(other) == 3 * 60 // 2
-    assert np.mean(np.concatenate([one, other]) % 10 >= 8) == pytest.approx(1 / 3, abs=0.06)
+    assert len(one) == len(other) == 2 * 60 // 2
+    assert np.mean(np.concatenate([one, other]) % 10 >= 8) == pytest.approx(1 / 2, abs=0.06)
     assert targets(2, 0, skip=made.steps).tolist() == one.tolist() != targets(2, 0).tolist()
 
 

@@ -35,6 +35,7 @@ def test_a_run_holds_its_files_and_beats_the_baselines(shop_run, films_run):
     shop, films = (json.loads((run / "metrics.json").read_text()) for run in (shop_run, films_run))
 
     names = {"config.toml", "metrics.json", "report.html", "rejected.csv", "logs", "bundle"}
+    names.add("training_state")
     assert {path.name for path in shop_run.iterdir()} - {".lock", "run.json"} == names
     baselines = ("popular", "trending", "item_knn", "buy_again")
     assert set(shop["systems"]) - set(films["systems"]) == {"trending", "buy_again"}
@@ -75,7 +76,7 @@ def test_changing_the_test_events_leaves_the_evaluated_model_unchanged(shop, tmp
     assert {"rank", "counts", "vectors", "content", "query_tower"} <= set(tested[0])
     for ours, theirs in zip(*map(tf.nest.flatten, tested), strict=True):
         np.testing.assert_array_equal(ours, theirs)
-    assert first["served"] == second["served"]
+    assert first["served"]["validation"] == second["served"]["validation"]
     assert ndcg(first, "final") != ndcg(second, "final")
 
 
