@@ -155,7 +155,9 @@ class _Pipeline:
             if source.kind == "global":
                 return top_items(source.name, tf.constant(source.budget))
             count = tf.maximum(k, source.budget)
-            return first(self.search(queries, depth(count))["rows"], count)
+            found = self.search(queries, depth(count))["rows"]
+            # A fallback list takes none of these, so that its ties stay in the order of the rows.
+            return first(found, tf.where(personalized[:, None], count, 0))
 
         planned = [propose(s) for s in self.plan.sources if s.kind in ("nearest", "global")]
         fallback = top_items("trending", tf.where(personalized[:, None], 0, k))
