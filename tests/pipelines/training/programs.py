@@ -111,8 +111,11 @@ def cluster(out):
     chief.kill()
     chief.join()
     saved = [path.name for path in Path(out, "checkpoints").glob("*.npz")]
+    logs = Path(out, "logs/retrieval/train")
+    before = set(logs.glob("events.*"))
     statuses += [status(process) for process in [started(worker, n, out) for n in (0, 1)]]
-    print(json.dumps({"statuses": statuses, "saved": saved}))
+    writers = len(set(logs.glob("events.*")) - before)
+    print(json.dumps({"statuses": statuses, "saved": saved, "writers": writers}))
 
 
 def too_late():

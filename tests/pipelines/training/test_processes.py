@@ -147,10 +147,9 @@ def test_a_tpu_is_refused_with_the_cause():
 def test_two_workers_go_on_after_one_is_killed_and_train_as_well_as_one(films_run, tmp_path):
     done = run(isolated(*PROGRAM, "cluster", tmp_path / "run"))
 
-    expected = {"statuses": [-signal.SIGKILL, 0, 0], "saved": ["retrieval_0.npz"]}
+    expected = {"statuses": [-signal.SIGKILL, 0, 0], "saved": ["retrieval_0.npz"], "writers": 1}
     assert json.loads(done.stdout.splitlines()[-1]) == expected, done.stderr
     check_like_one_process(tmp_path / "run", films_run)
-    assert len(list((tmp_path / "run/logs/retrieval/train").glob("events.*"))) == 2
 
 
 def test_multi_worker_without_a_cluster_says_what_to_set(tmp_path, monkeypatch):

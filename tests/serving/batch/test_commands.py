@@ -221,4 +221,6 @@ def test_a_reader_that_stops_early_ends_the_job_quietly(shop_run):
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         assert process.stdout.readline() == b"user_id,item_id,score,rank,personalized\n"
         process.stdout.close()
-        assert process.stderr.read().decode().splitlines() == ["Making lists..."]
+        said = process.stderr.read().decode().splitlines()
+        # On a slow machine there are also lines of progress.
+        assert said and all(line.startswith("Making lists") for line in said)
