@@ -105,7 +105,7 @@ def cluster(out):
     """Two workers, of which one is killed; then both again."""
     chief, victim = (
         started(worker, 0, out),
-        started(worker, 1, out, "Training retrieval", 3, "SIGKILL"),
+        started(worker, 1, out, "Training retrieval", 2, "SIGKILL"),
     )
     statuses = [status(victim)]
     chief.kill()
