@@ -21,6 +21,7 @@ from benchmarks.rows import (
     index,
     lists,
     reading,
+    release,
     scaling,
     step,
     swaps,
@@ -32,6 +33,7 @@ from benchmarks.table import HEADER, markdown
 
 ROWS = {
     "beauty": beauty,
+    "release": release,
     "lists": lists,
     "index": index,
     "step": step,

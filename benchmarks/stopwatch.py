@@ -45,12 +45,12 @@ def rate(count: float, timing: Timing) -> dict[str, float]:
     return {clock: quotient(count, timing[clock]) for clock in ("wall", "cpu")}
 
 
-def command(*arguments: object) -> Timing:
+def command(*arguments: object, cwd: Path = ROOT) -> Timing:
     """Run a command to its end, and show its output only if it fails."""
     words = [str(argument) for argument in arguments]
     with tempfile.TemporaryFile("w+", errors="replace") as output:
         start = time.perf_counter()
-        with subprocess.Popen(words, stdout=output, stderr=output, cwd=ROOT) as child:
+        with subprocess.Popen(words, stdout=output, stderr=output, cwd=cwd) as child:
             _, status, usage = os.wait4(child.pid, 0)
             wall = time.perf_counter() - start
         if status:
