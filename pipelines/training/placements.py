@@ -6,7 +6,7 @@ chooses between its model and its plain rivals, and the test window gives its ve
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 
@@ -95,7 +95,7 @@ def select(
         ours = (main if row == "discover" else cart).served["name"]
         quality = {ours: quality.pop("final")} | quality
         served[row] = choose_served(quality, ours if row == "discover" else "shared_baskets")
-    model, served["audience"] = _select_audience(last.audience or _audience(snapshot), windows)
+    model, served["audience"] = _select_audience(windows)
     return Placements(cart.ranker, model, served)
 
 
@@ -126,11 +126,10 @@ def evaluate(snapshot: Snapshot, chosen: Placements, users: Holdout) -> dict[str
     return results
 
 
-def _select_audience(
-    latest: AudienceHoldout, windows: list[PlacementWindow]
-) -> tuple[AudienceModel, Served]:
+def _select_audience(windows: list[PlacementWindow]) -> tuple[AudienceModel, Served]:
     """With a single window, one half of the items teaches and the other validates."""
     earlier = [window.pairs for window in windows[:-1]]
+    latest = cast(AudienceHoldout, windows[-1].audience)
     tried = fit_audience(earlier or [latest.examples(slice(0, None, 2))])
     models = {"audience_model": tried} | {name: rival_model(name) for name in RIVALS}
     items = slice(None) if earlier else slice(1, None, 2)

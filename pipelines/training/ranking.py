@@ -11,11 +11,11 @@ from recsys.evaluation.holdout import Holdout
 from recsys.evaluation.metrics import NDCG, RECALL, accuracy
 from recsys.evaluation.results import Served
 from recsys.evaluation.scoring import score
-from recsys.evaluation.selection import ValidationSet, overruled, select
+from recsys.evaluation.selection import ValidationSet, blend_of, overruled, select
 from recsys.models.candidates.registry import LEAN_BUDGETS
 from recsys.models.export.scoring import RankingStage
 from recsys.models.framework import tf
-from recsys.models.optimizer import NEVER, LearningRateDecay, SparseOptimizer
+from recsys.models.optimizer import LearningRateDecay, SparseOptimizer
 from recsys.models.ranking.examples import RankingExamples
 from recsys.models.ranking.features import OF_TRAINED_IDS
 from recsys.models.ranking.ranker import Ranker, listwise_softmax, ranking_dataset
@@ -35,6 +35,7 @@ FEWEST_EXAMPLES = 5
 LISTS_PER_STEP, FEWEST_STEPS, MOST_STEPS = 64, 32, 256
 """Of many examples, an epoch takes a sample: the ranker is small, and soon has learned."""
 PATIENCE, MARGIN = 2, 0.0005
+RETRAINING_LISTS, RETRAINING_STEPS, FEWEST_EPOCHS = 1000, 192, 2
 HALVED_AFTER = 200
 """Steps until the learning rate is half its first value."""
 STANDARDISED_LISTS = 2000
@@ -42,7 +43,7 @@ CANDIDATES_AT_ONCE = 50_000
 TRIMMING_USERS, TRIMMING_LOSS = 5000, 0.005
 TITLES = {
     "ranker": "Training the ranker",
-    "ranker_roll_forward": "Retraining the ranker on all validation windows",
+    "ranker_roll_forward": "Rolling the ranker forward",
     "cart_ranker": "Training the ranker of carts",
     "ranker_update": "Updating the ranker",
 }
@@ -61,7 +62,7 @@ class SelectedRanker:
 
     def overruled(self, baseline: str) -> Self:
         """Serve the baseline that the final list lost to in the test window."""
-        blend = [0.0, *(float(name == baseline) for name in self.ranker.plan.scorers)]
+        blend = blend_of(self.ranker.plan, baseline)
         ranker = replace(
             self.ranker, weights=[np.array(blend, np.float32), *self.ranker.weights[1:]]
         )
@@ -73,7 +74,7 @@ class SelectedRanker:
 
 
 class RankerTrainer:
-    """Runs on the chief alone: a window's users are a bounded sample. Each fit starts afresh."""
+    """Runs on the chief alone: a window's users are a bounded sample."""
 
     def __init__(self, stage: RankingStage, context: Context, name: str = "ranker") -> None:
         plan = stage.plan
@@ -87,7 +88,6 @@ class RankerTrainer:
         if not debug:
             ranker.compile_gradients()
         ranker.compile(optimizer, run_eagerly=debug, steps_per_execution=steps)
-        self._initial = [variable.numpy() for variable in ranker.state]
         features = tf.TensorSpec([None, None, len(plan.features)])
         self._score = tf.function(ranker.call, input_signature=[features], autograph=False)
 
@@ -112,12 +112,21 @@ class RankerTrainer:
         return SelectedRanker(self._trained(blend, self._plan), blend, served, history, users)
 
     def retrain(
-        self, name: str, selected: SelectedRanker, examples: list[RankingExamples]
+        self, name: str, selected: SelectedRanker, windows: list[list[RankingExamples]]
     ) -> SelectedRanker:
-        """Start again on more users. The rate falls to zero, so it takes a few more epochs."""
+        """Go on from the last fit, at a rate that falls to zero.
+
+        It takes only as many of the latest windows as give enough lists, since they are most like
+        the time to come.
+        """
         if not selected.history.curve:
             return selected
-        self._fit(name, examples, math.ceil(1.5 * selected.history.best), None)
+        examples: list[RankingExamples] = []
+        for window in reversed(windows):
+            if sum(map(len, examples)) < RETRAINING_LISTS:
+                examples += window
+        epochs = max(FEWEST_EPOCHS, round(RETRAINING_STEPS / _epoch_shape(examples)[0]))
+        self._fit(name, examples, min(epochs, self._settings.epochs), None)
         return replace(selected, ranker=self._trained(selected.blend, selected.ranker.plan))
 
     def _trained(self, blend: list[float], plan: RankingPlan) -> TrainedRanker:
@@ -149,16 +158,14 @@ class RankerTrainer:
         epochs: int,
         stopping: EarlyStopping | None,
     ) -> FitHistory:
-        for variable, values in zip(self._ranker.state, self._initial, strict=True):
-            variable.assign(values)
         count = sum(map(len, examples))
         sample = RankingExamples.picked(
             examples, np.arange(0, count, count // STANDARDISED_LISTS + 1)
         )
         self._ranker.adapt(sample.features.astype(np.float32), self._unused(sample))
-        size = int(np.clip(count // FEWEST_STEPS, 8, LISTS_PER_STEP))
-        steps = min(-(-count // size), MOST_STEPS)
-        self._rate.last_step.assign(NEVER if stopping else epochs * steps)
+        steps, size = _epoch_shape(examples)
+        if stopping is None:
+            self._rate.anneal(int(self._ranker.optimizer.iterations), epochs * steps)
         fit = Fit(
             name=name,
             title=TITLES[name],
@@ -204,6 +211,13 @@ def trim_candidates(snapshot: Snapshot, selected: SelectedRanker) -> SelectedRan
         if 0 < enough <= quality(lean):
             return replace(selected, ranker=lean)
     return selected
+
+
+def _epoch_shape(examples: list[RankingExamples]) -> tuple[int, int]:
+    """The steps of an epoch, and the lists of a step."""
+    count = sum(map(len, examples))
+    size = int(np.clip(count // FEWEST_STEPS, 8, LISTS_PER_STEP))
+    return min(-(-count // size), MOST_STEPS), size
 
 
 def _train_validation_split(

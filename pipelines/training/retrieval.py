@@ -20,6 +20,8 @@ MOST_USERS, FEWEST_USERS = 8000, 10
 MOST_SCORES = 2_000_000_000
 """Users times items that one validation may score."""
 PATIENCE, MARGIN = 2, 0.01
+LONG_EPOCH = 250
+"""Steps. One such epoch without a gain is enough to stop."""
 BLIND_EPOCHS = 8
 """Without validation users, nothing says when to stop."""
 UPDATE_EPOCHS, PASSING_EPOCHS = 4, 1
@@ -54,11 +56,12 @@ def train_retrieval(
         return _validate(snapshot, users, blend)
 
     epochs, stopping = data.config.retrieval.epochs, None
-    if len(users) >= FEWEST_USERS:
-        # Few users make a noisy curve, which needs more patience.
-        patience = PATIENCE if len(users) >= FEW_USERS else 2 * PATIENCE
-        stopping = EarlyStopping(validate, patience, MARGIN, baselines)
     examples = model.examples(TRAIN)
+    if len(users) >= FEWEST_USERS:
+        patience = 1 if examples.steps >= LONG_EPOCH else PATIENCE
+        # Few users make a noisy curve, which needs more patience.
+        patience *= 1 if len(users) >= FEW_USERS else 2
+        stopping = EarlyStopping(validate, patience, MARGIN, baselines)
     fit = Fit(
         name="retrieval_0",
         title="Training retrieval",

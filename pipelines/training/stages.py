@@ -27,6 +27,7 @@ from recsys.pipelines.training.snapshot import Snapshot
 from recsys.pipelines.training.state import ModelState
 from recsys.pipelines.training.summaries import log_summaries, sample_lists
 from recsys.serving.bundle.forgotten import Forgotten
+from recsys.serving.bundle.index import is_partitioned
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,12 @@ class _Retrieval:
 
     def snapshot(self) -> Snapshot:
         """Of the period that the fits so far have reached."""
-        return self._builder.build(self.model.towers(TRAIN + len(self.fits) - 1)).indexed()
+        data, period = self.data, TRAIN + len(self.fits) - 1
+        snapshot = self._builder.build(self.model.towers(period))
+        # An index that misses nothing gives the lists of exact search, so only a bundle needs it.
+        if period == data.last or is_partitioned(data.known[period], data.config.index):
+            return snapshot.indexed()
+        return snapshot
 
     def roll_forward(self) -> None:
         period = TRAIN + len(self.fits)
@@ -90,7 +96,7 @@ class _Rankers:
         chosen = self.main.overruled(lost["baseline"]) if lost else self.main
         return replace(self, main=chosen, rows=self.rows.after_test(by_row, bool(lost)))
 
-    def retrained(self, name: str, examples: list[RankingExamples]) -> "_Rankers":
+    def retrained(self, name: str, examples: list[list[RankingExamples]]) -> "_Rankers":
         return replace(self, main=self.trainer.retrain(name, self.main, examples))
 
 
@@ -156,13 +162,13 @@ def follow_chief(data: SplitDataset, context: Context) -> None:
 
 def _validate(
     retrieval: _Retrieval, context: Context, timed: Timer
-) -> tuple[_Rankers, list[RankingExamples], Evaluation | None]:
+) -> tuple[_Rankers, list[list[RankingExamples]], Evaluation | None]:
     """Gather each validation window's examples, and choose the rankers on the last.
 
     There is an evaluation only if the log has no test window.
     """
     data, of_rows = retrieval.data, []
-    examples: list[RankingExamples] = []
+    examples: list[list[RankingExamples]] = []
     for period in data.split.validation:
         with timed("candidates"):
             title = f"Gathering candidates in window {period}"
@@ -170,26 +176,27 @@ def _validate(
         with timed("placements"):
             of_rows.append(placements.gather(window.snapshot))
         if period != data.split.validation[-1]:
-            examples += window.examples
+            examples.append(window.examples)
             del window
             retrieval.roll_forward()
     snapshot, evaluation = window.snapshot, None
     with timed("ranker"):
         trainer = RankerTrainer(snapshot.module.stages["rank"], context)
-        main = trainer.select(examples, window.examples, window.holdout, data.config.ranker.epochs)
+        earlier = [part for parts in examples for part in parts]
+        main = trainer.select(earlier, window.examples, window.holdout, data.config.ranker.epochs)
         main = trim_candidates(snapshot, main)
     with timed("placements"):
         rows = placements.select(main.added_to(snapshot), main, of_rows, context)
     if data.last in data.split.validation:
         with timed("evaluate"):
             evaluation = windows.evaluate_without_test(snapshot, main)
-    return _Rankers(trainer, main, rows), examples + window.examples, evaluation
+    return _Rankers(trainer, main, rows), [*examples, window.examples], evaluation
 
 
 def _test(
     retrieval: _Retrieval,
     rankers: _Rankers,
-    examples: list[RankingExamples],
+    examples: list[list[RankingExamples]],
     context: Context,
     timed: Timer,
 ) -> tuple[Evaluation, dict[str, PlacementResult]]:
@@ -202,7 +209,7 @@ def _test(
         by_row = placements.evaluate(snapshot, rankers.rows, window.holdout)
     for row in by_row.values():
         windows.discount_leaks(row, retrieval.data)
-    examples += window.examples
+    examples.append(window.examples)
     return evaluation, by_row
 
 

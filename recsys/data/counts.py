@@ -5,6 +5,7 @@ Every figure is a sum over users, so newer events change it without the rest of 
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -116,8 +117,13 @@ class ItemCounts:
         }
         return {name: values.astype(np.float32) for name, values in features.items()}
 
+    @cached_property
     def item_scores(self) -> dict[str, FloatArray]:
         """The orders `popular` and `trending`, which are the same in a log without times."""
-        popular, recent = (np.log1p(self.sums[name][:-1]) for name in ("users", "users_trending"))
-        trending = recent + np.float32(TIE_BREAK) * popular if self.window else popular
-        return {"popular": popular, "trending": trending}
+        popular = np.log1p(self.sums["users"][:-1])
+        return {"popular": popular, "trending": self.trending() if self.window else popular}
+
+    def trending(self, column: str = "users_trending") -> FloatArray:
+        """Each item's score by one of the decayed counts."""
+        popular, recent = (np.log1p(self.sums[name][:-1]) for name in ("users", column))
+        return recent + np.float32(TIE_BREAK) * popular

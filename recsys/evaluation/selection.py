@@ -56,18 +56,23 @@ def overruled(served: Served, baseline: str, why: str = "it won in the test wind
     return {**served, "name": baseline, "text": f"It is served by {system_name(baseline)}: {why}."}
 
 
-def select(validation: ValidationSet, ranker: FloatArray | None) -> tuple[list[float], Served]:
-    """The ranker if its scores beat every simple system's; else the best, or a blend with it.
+def blend_of(plan: RankingPlan, scorer: str, shares: tuple[float, float] = (0, 1)) -> list[float]:
+    """The served score's share of the ranker, and then of each of the plan's scorers."""
+    return [float(shares[0]), *(float(shares[1] * (each == scorer)) for each in plan.scorers)]
 
-    The first result is the served score's share of the ranker, and then of each scorer.
-    """
+
+def select(validation: ValidationSet, ranker: FloatArray | None) -> tuple[list[float], Served]:
+    """The ranker if its scores beat every simple system's; else the best, or a blend with it."""
     simple = ["retrieval", *validation.plan.baselines]
     quality = {name: validation.measure(validation.scorer(name))[NDCG] for name in simple}
     best = max(simple, key=quality.__getitem__)
 
     def serve(name: str, text: str, shares: tuple[float, float]) -> tuple[list[float], Served]:
-        blend = [shares[0], *(shares[1] * (each == best) for each in validation.plan.scorers)]
-        return blend, {"name": name, "text": text, "validation": quality}
+        return blend_of(validation.plan, best, shares), {
+            "name": name,
+            "text": text,
+            "validation": quality,
+        }
 
     if ranker is None:
         why = "too few validation users to train a ranker"

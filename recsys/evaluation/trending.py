@@ -5,7 +5,7 @@ from functools import reduce
 import numpy as np
 
 from recsys.data.arrays import find, pair_keys
-from recsys.data.counts import TIE_BREAK, ItemCounts
+from recsys.data.counts import ItemCounts
 from recsys.data.periods import SplitDataset
 from recsys.data.time_scales import half_lives
 from recsys.evaluation.holdout import Holdout
@@ -31,11 +31,10 @@ def choose_half_lives(data: SplitDataset) -> dict[str, float]:
         first = reduce(ItemCounts.__add__, parts)
         requests += len(holdout)
         for moment in np.unique(holdout.moments):
-            sums = (data.counts_at(first, period, int(moments[moment])) if moment else first).sums
+            counts = data.counts_at(first, period, int(moments[moment])) if moment else first
             part = holdout.take(np.flatnonzero(holdout.moments == moment))
             for name in tried:
-                scores = np.log1p(sums[name]) + TIE_BREAK * np.log1p(sums["users"])
-                quality[name] += _total_ndcg(scores[:-1], part, data.repeats)
+                quality[name] += _total_ndcg(counts.trending(name), part, data.repeats)
     # Its neighbours have a say, since a few moments may favour one half-life by chance.
     smoothed = np.convolve(np.pad(list(quality.values()), 1, "edge"), [1, 2, 1], "valid")
     best = horizon * float(TRIED[smoothed.argmax()])

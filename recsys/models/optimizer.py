@@ -87,15 +87,20 @@ class SparseOptimizer(tf_keras.optimizers.Optimizer):
 
 
 class LearningRateDecay(tf_keras.optimizers.schedules.LearningRateSchedule):
-    """Halves after `halved_after` steps and, if `last_step` is set, also falls to zero by then."""
+    """Halves after `halved_after` steps."""
 
     def __init__(self, first: float, halved_after: int) -> None:
         self.first, self.halved_after = first, halved_after
-        self.last_step = tf.Variable(NEVER, trainable=False)
+        self._annealing = tf.Variable([0, NEVER], trainable=False)
+
+    def anneal(self, start: int, steps: int) -> None:
+        """Also fall to zero in a straight line, over so many steps from `start`."""
+        self._annealing.assign([start, steps])
 
     def __call__(self, step: tf.Tensor) -> tf.Tensor:
         done = tf.cast(step, tf.float32)
-        return self.first / (1 + done / self.halved_after) * tf.nn.relu(1 - done / self.last_step)
+        left = tf.nn.relu(1 - (done - self._annealing[0]) / self._annealing[1])
+        return self.first / (1 + done / self.halved_after) * left
 
     def get_config(self) -> dict[str, Any]:
         return {"first": self.first, "halved_after": self.halved_after}

@@ -59,6 +59,11 @@ class Index(tf.Module):
         self.search.get_concrete_function()
 
 
+def is_partitioned(items: int, config: IndexConfig) -> bool:
+    """Whether an index of so many items may miss some of them."""
+    return config.kind != "exact" and items >= PARTITIONED_FROM
+
+
 def build_index(
     vectors: FloatArray, queries: FloatArray, config: IndexConfig
 ) -> tuple[Index, IndexInfo]:
@@ -82,7 +87,7 @@ def build_index(
     if config.kind == "exact":
         return described(Index(tf.Variable(vectors, trainable=False), dim))
     builder = import_scann().builder(vectors, neighbours, "dot_product")
-    if len(vectors) >= PARTITIONED_FROM and len(queries) > 1:
+    if is_partitioned(len(vectors), config) and len(queries) > 1:
         leaves = round(2 * math.sqrt(len(vectors)))
         searcher = _partitioned(vectors, leaves)
         leaf_size = len(vectors) / leaves
@@ -119,7 +124,7 @@ def _partitioned(vectors: FloatArray, leaves: int) -> Any:
     builder.tree(
         leaves,
         leaves // 10,
-        training_sample_size=min(len(vectors), 100 * leaves),
+        training_sample_size=min(len(vectors), 50 * leaves),
         min_partition_size=1,
         spherical=True,
         quantize_centroids=True,

@@ -118,6 +118,6 @@ class Catalogue:
 
     def item_scores(self, source: str) -> FloatArray:
         """Every row's score by a global source such as `trending`; 0 for uncounted items."""
-        if self.counts is not None and source in (scores := self.counts.item_scores()):
+        if self.counts is not None and source in (scores := self.counts.item_scores):
             return scores[source]
         return np.pad(self.model.tables[source], (0, len(self) - self.known))

@@ -11,7 +11,8 @@ from recsys.models.ranking.examples import RankingExamples
 from recsys.models.retrieval.towers import dense
 
 HIDDEN = 48
-WEIGHT_DECAY = 0.003
+PRIOR, LEAST_DECAY, MOST_DECAY = 15, 0.003, 0.015
+"""Weight decay is the prior over the number of lists, within these bounds."""
 FARTHEST = 6.0
 """Standard deviations at which a feature is cut off, since counts drift after training."""
 
@@ -21,7 +22,8 @@ class Ranker(MeanLossModel):
 
     It starts as the order of the feature `start_from`, so a short log cannot leave it at random.
     A batch holds the flat `features` of all its candidates, and for each list their `places`
-    there, padded with -1, and their `gains`.
+    there, padded with -1, and their `gains`. Its weight `decay` spares the linear part, so few
+    lists give a simple ranker.
     """
 
     def __init__(self, features: Sequence[str], seed: int, start_from: str) -> None:
@@ -32,12 +34,9 @@ class Ranker(MeanLossModel):
         start = tf_keras.initializers.Constant(np.eye(width)[:, [features.index(start_from)]])
         self.linear = tf_keras.layers.Dense(1, None, False, start, name="linear")
         spread = tf_keras.initializers.TruncatedNormal(stddev=0.02, seed=seed)
-        self.cross = tfrs.layers.dcn.Cross(
-            kernel_initializer=spread, kernel_regularizer=_decay, name="cross"
-        )
+        self.cross = tfrs.layers.dcn.Cross(kernel_initializer=spread, name="cross")
         self.hidden = dense("hidden", HIDDEN, seed + 1, "relu")
         self.head = tf_keras.layers.Dense(1, None, False, "zeros", name="head")
-        self.hidden.kernel_regularizer = self.head.kernel_regularizer = _decay
         self.task = tfrs.tasks.Ranking(loss=listwise_softmax)
         self(tf.zeros([1, 1, width]))
 
@@ -56,12 +55,10 @@ class Ranker(MeanLossModel):
     def compute_loss(self, inputs: Mapping[str, tf.Tensor], training: bool = False) -> tf.Tensor:
         scores = self(tf.cast(inputs["features"], tf.float32)[None])[0]
         padded = tf.gather(tf.pad(scores, [[1, 0]], constant_values=-1e4), inputs["places"] + 1)
-        return self.task(inputs["gains"], padded)
-
-
-def _decay(kernel: tf.Tensor) -> tf.Tensor:
-    """Only the linear part is free, so few users give a simple ranker."""
-    return WEIGHT_DECAY * tf.nn.l2_loss(kernel)
+        layers = self.cross, self.hidden, self.head
+        kernels = [each for layer in layers for each in layer.weights if each.shape.rank > 1]
+        penalty = tf.add_n([tf.nn.l2_loss(kernel) for kernel in kernels])
+        return self.task(inputs["gains"], padded) + inputs["decay"] * penalty
 
 
 def listwise_softmax(y_true: tf.Tensor, y_pred: tf.Tensor, sample_weight: None) -> tf.Tensor:
@@ -75,10 +72,12 @@ def ranking_dataset(
 ) -> tf.data.Dataset:
     """Epochs of `shape[0]` batches of `shape[1]` lists, without end."""
     total, wanted = sum(map(len, parts)), shape[0] * shape[1]
+    decay = np.clip(PRIOR / total, LEAST_DECAY, MOST_DECAY).astype(np.float32)
     specs = {
         "features": tf.TensorSpec([None, parts[0].features.shape[1]], tf.float16),
         "places": tf.TensorSpec([None, None], tf.int32),
         "gains": tf.TensorSpec([None, None], tf.float32),
+        "decay": tf.TensorSpec([], tf.float32),
     }
 
     def batches(epoch: tf.Tensor) -> tf.data.Dataset:
@@ -89,7 +88,7 @@ def ranking_dataset(
     def gathered(lists: np.ndarray) -> list[np.ndarray]:
         some = RankingExamples.picked(parts, lists)
         places = some.padded(np.arange(len(some.rows), dtype=np.int32), -1)
-        return [some.features, places, some.padded(some.gains)]
+        return [some.features, places, some.padded(some.gains), decay]
 
     def batch(lists: tf.Tensor) -> dict[str, tf.Tensor]:
         # From NumPy, since tensors would be a second copy of all examples.
