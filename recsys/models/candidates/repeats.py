@@ -22,7 +22,10 @@ class Repeats(HistorySource):
     def propose(self, batch: RequestBatch) -> Proposals:
         events, ages = batch.events, batch.ages
         positive = tf.cast(events.weights > 0, tf.float32)
-        latest = tf.gather(events.last(ages, 1, 0.0)[:, 0], events.owner)
+        # Sending something back is no visit.
+        visits = tf.where(events.weights < 0, tf.float32.max, ages)
+        latest = tf.math.unsorted_segment_min(visits, events.owner, events.users)
+        since_latest = tf.abs(ages - tf.gather(latest, events.owner))
         signals = {
             # The floor keeps an item of long ago ahead of items that the user never chose.
             "own_slow": positive * (decay(ages, 250 / DAYS_IN_A_WINDOW) + 0.01),
@@ -36,7 +39,7 @@ class Repeats(HistorySource):
             "own_weight": tf.nn.relu(events.weights),
             "own_strong": tf.cast(events.weights > 2.5, tf.float32) * decay(ages, 1),
             "own_negative": tf.cast(events.weights < 0, tf.float32),
-            "own_last_visit": tf.cast(ages - latest < ONE_VISIT, tf.float32),
+            "own_last_visit": tf.cast(since_latest < ONE_VISIT, tf.float32),
         }
         every = tf.range(tf.size(events.rows, tf.int64))
         return Proposals(every, events.rows, tf.ones_like(ages), signals)
