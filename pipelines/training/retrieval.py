@@ -77,7 +77,7 @@ def train_retrieval(
 
 
 def update_retrieval(
-    model: RetrievalModel, period: int, first: int, context: Context
+    model: RetrievalModel, period: int, first: int, context: Context, most: int = UPDATE_EPOCHS
 ) -> FitHistory:
     """A few epochs on a period's events, mixed with older ones. They are numbered from `first`."""
     examples, is_last = model.examples(period), period == model.data.last
@@ -91,7 +91,7 @@ def update_retrieval(
         dataset=_batches(model, examples),
         steps=examples.steps,
         examples=examples.per_epoch,
-        epochs=range(first, first + min(epochs, model.data.config.retrieval.epochs)),
+        epochs=range(first, first + min(epochs, most, model.data.config.retrieval.epochs)),
     )
     return run_fit(model.keras, fit, context)
 

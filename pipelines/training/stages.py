@@ -23,6 +23,7 @@ from recsys.pipelines.training.memory import release_memory
 from recsys.pipelines.training.preflight import build_checked
 from recsys.pipelines.training.ranking import RankerTrainer, SelectedRanker, trim_candidates
 from recsys.pipelines.training.retrieval import train_retrieval, update_retrieval
+from recsys.pipelines.training.retrieval_model import RetrievalModel
 from recsys.pipelines.training.snapshot import Snapshot
 from recsys.pipelines.training.state import ModelState
 from recsys.pipelines.training.summaries import log_summaries, sample_lists
@@ -74,9 +75,7 @@ class _Retrieval:
     def roll_forward(self) -> None:
         period = TRAIN + len(self.fits)
         with self._timed("update" if period == self.data.last else "roll_forward"):
-            self.fits.append(
-                update_retrieval(self.model, period, _epochs(self.fits), self._context)
-            )
+            self.fits.append(_next_fit(self.model, self.fits, self._context))
 
 
 @dataclass(frozen=True)
@@ -156,8 +155,8 @@ def follow_chief(data: SplitDataset, context: Context) -> None:
     """The part of a worker that is not the chief: it only helps to train retrieval."""
     model, _, _ = build_checked(data, context.job, strategy_of(context.job), serves=False)
     fits = [train_retrieval(model, None, context)[0]]
-    for period in range(TRAIN + 1, data.last + 1):
-        fits.append(update_retrieval(model, period, _epochs(fits), context))
+    for _ in range(TRAIN, data.last):
+        fits.append(_next_fit(model, fits, context))
 
 
 def _validate(
@@ -211,6 +210,11 @@ def _test(
         windows.discount_leaks(row, retrieval.data)
     examples.append(window.examples)
     return evaluation, by_row
+
+
+def _next_fit(model: RetrievalModel, fits: list[FitHistory], context: Context) -> FitHistory:
+    """If the list stopped gaining after a pass or two over the past, a window needs no more."""
+    return update_retrieval(model, TRAIN + len(fits), _epochs(fits), context, len(fits[0].curve))
 
 
 def _epochs(fits: list[FitHistory]) -> int:
