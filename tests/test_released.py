@@ -24,6 +24,8 @@ from recsys.data.synthetic import generate_shop
 from tests.serving.http.servers import as_table, ask, metric, serving, wait_for
 from tests.serving.jobs import assert_same_lists, lists_of, succeeds
 
+ROWS = {"together": [], "trending": [], "audience": ["--item", "p01"]}
+
 
 def archive(path):
     with tempfile.TemporaryDirectory() as name, tarfile.open(path, "w:xz") as packed:
@@ -34,17 +36,22 @@ def archive(path):
         succeeds("train", folder / "events.csv", *tables, *small, "--out", folder / "run")
         succeeds("publish", folder / "run", folder / "store", "--force")
         succeeds("recommend", folder / "store", "--out", folder / "lists.parquet")
-        for part in ("run", "store", "lists.parquet"):
+        for row in ROWS:
+            succeeds(row, folder / "store", *ROWS[row], "--out", folder / f"{row}.parquet")
+        for part in ("run", "store", "lists.parquet", *(f"{row}.parquet" for row in ROWS)):
             packed.add(folder / part, part, filter=lambda m: None if "/logs" in m.name else m)
+
+
+def unpack(folder, *names):
+    for name in names:
+        with tarfile.open(Path(__file__).parent / "released" / f"{name}.tar.xz") as packed:
+            packed.extractall(folder, filter="data")
+    return folder
 
 
 @pytest.fixture(scope="module")
 def released(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("released")
-    for name in ("format-1", "parts-1"):
-        with tarfile.open(Path(__file__).parent / "released" / f"{name}.tar.xz") as packed:
-            packed.extractall(folder, filter="data")
-    return folder
+    return unpack(tmp_path_factory.mktemp("released"), "format-1", "parts-1")
 
 
 @pytest.fixture(scope="module")
@@ -139,6 +146,23 @@ def test_a_folder_of_parts_is_resumed(released, tmp_path):
     assert "450 rows for 150 users" in job.err and (parts / "_SUCCESS").exists()
     assert kept == {path: path.stat().st_mtime_ns for path in kept}
     assert_as_released(pq.read_table(parts), pq.read_table(released / "parts"))
+
+
+def test_format_2_gives_every_row_and_its_run_forgets_and_is_updated(tmp_path):
+    folder = unpack(tmp_path, "format-2")
+    model, lists = recsys.load(folder / "store"), pq.read_table(folder / "lists.parquet")
+    assert_as_released(model.recommend(), lists)
+    rows = model.together(), model.trending(), model.audience(ROWS["audience"][1])
+    for row, made in zip(ROWS, rows, strict=True):
+        assert_as_released(made, pq.read_table(folder / f"{row}.parquet"))
+
+    (gone, items), *others = lists_of(lists).items()
+    day = pd.DataFrame({"user_id": [gone, "new"], "item_id": items[:2], "event": "view"})
+    recsys.forget(folder / "run", gone)
+    events = day.assign(timestamp="2025-07-01 12:00")
+    updated = recsys.update(folder / "run", events, out=folder / "updated", quiet=True)
+
+    assert lists_of(recsys.load(updated).recommend()).keys() == {"new", *dict(others)}
 
 
 if __name__ == "__main__":
