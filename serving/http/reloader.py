@@ -131,4 +131,6 @@ class Reloader:
         inputs = inputs.with_files(events, items)
         if items is not None and signatures["items"] != self._loaded["items"]:
             inputs.check_after(self.snapshot.inputs, self.rules.each())
+        for each in self.rules.each():
+            inputs.check(each)
         return Snapshot(inputs, bundle, self.rules, self._pool)

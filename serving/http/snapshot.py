@@ -55,8 +55,6 @@ class Snapshot:
         catalogue, fresh = with_events(bundle, catalogue, inputs.events, inputs.refresh_counts)
         self._catalogue = catalogue
         self._services = ServiceCache(bundle, catalogue, fresh)
-        for each in rules.each():
-            inputs.check(each)
         self.columns: list[str] = catalogue.table.column_names
         popularity = np.where(catalogue.listed, catalogue.item_scores("popular"), -np.inf)
         best = np.argsort(-popularity, kind="stable")[: min(3, catalogue.listed.sum())]
