@@ -105,6 +105,13 @@ def test_age_and_negative_feedback(worked_model):
     assert found == pytest.approx(expected, abs=1e-5)
 
 
+def test_a_return_does_not_count_as_the_last_visit(worked_model):
+    ranked = rank(worked_model, [(0, 0, 1), (3, 7, 1), (2, 7, 1), (2, 21, -1)], proposed=[2])
+
+    found = [of_item(ranked, ranked.feature("own_last_visit"), item) for item in (0, 2, 3)]
+    assert found == pytest.approx([0, log1p(1), log1p(1)])
+
+
 def test_each_baseline_is_its_feature_with_ties_broken_by_popularity(worked_model):
     ranked = rank(worked_model, USERS[0])
 
