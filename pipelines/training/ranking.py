@@ -1,6 +1,7 @@
 """Trains the ranker on the candidates of windows that retrieval and the counts have not seen."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -114,17 +115,10 @@ class RankerTrainer:
     def retrain(
         self, name: str, selected: SelectedRanker, windows: list[list[RankingExamples]]
     ) -> SelectedRanker:
-        """Go on from the last fit, at a rate that falls to zero.
-
-        It takes only as many of the latest windows as give enough lists, since they are most like
-        the time to come.
-        """
+        """Go on from the last fit, at a rate that falls to zero."""
         if not selected.history.curve:
             return selected
-        examples: list[RankingExamples] = []
-        for window in reversed(windows):
-            if sum(map(len, examples)) < RETRAINING_LISTS:
-                examples += window
+        examples = retraining_examples(windows, self._plan.features)
         epochs = max(FEWEST_EPOCHS, round(RETRAINING_STEPS / _epoch_shape(examples)[0]))
         self._fit(name, examples, min(epochs, self._settings.epochs), None)
         return replace(selected, ranker=self._trained(selected.blend, selected.ranker.plan))
@@ -184,9 +178,8 @@ class RankerTrainer:
         They would then mark an item as old, and mislead just after a training, when all have them.
         """
         names = self._plan.features
-        is_new = sample.features[:, names.index("is_new")] > 0
-        outpaced = sample.gains[is_new].sum() > sample.gains.sum() / 2
-        return [bool(outpaced) and name.startswith(OF_TRAINED_IDS) for name in names]
+        mostly_new = _chooses_mostly_new_items(sample, names)
+        return [mostly_new and name.startswith(OF_TRAINED_IDS) for name in names]
 
     def _scores(self, examples: RankingExamples) -> FloatArray:
         parts = np.split(
@@ -211,6 +204,27 @@ def trim_candidates(snapshot: Snapshot, selected: SelectedRanker) -> SelectedRan
         if 0 < enough <= quality(lean):
             return replace(selected, ranker=lean)
     return selected
+
+
+def retraining_examples(
+    windows: list[list[RankingExamples]], features: Sequence[str]
+) -> list[RankingExamples]:
+    """Of as few of the latest windows as give enough lists: they are most like the time to come.
+
+    Where items turn over within a window, as news does, all windows count. The items of the latest
+    will be gone too, and however many its lists, they show the rise and fall of only a few.
+    """
+    turns_over = _chooses_mostly_new_items(windows[-1][0], features)
+    examples: list[RankingExamples] = []
+    for window in reversed(windows):
+        if turns_over or sum(map(len, examples)) < RETRAINING_LISTS:
+            examples += window
+    return examples
+
+
+def _chooses_mostly_new_items(examples: RankingExamples, features: Sequence[str]) -> bool:
+    is_new = examples.features[:, features.index("is_new")] > 0
+    return bool(examples.gains[is_new].sum() > examples.gains.sum() / 2)
 
 
 def _epoch_shape(examples: list[RankingExamples]) -> tuple[int, int]:

@@ -7,9 +7,11 @@ import pandas as pd
 import pytest
 
 import recsys
+from recsys.models.ranking.examples import RankingExamples
 from recsys.pipelines.evaluate import evaluate
 from recsys.pipelines.progress import Progress
 from recsys.pipelines.reporting.wording import conclusion
+from recsys.pipelines.training.ranking import retraining_examples
 from tests import logs
 from tests.pipelines.training.test_stages import ndcg, train
 
@@ -34,6 +36,23 @@ def test_where_items_outpace_the_towers_the_ranker_does_not_lean_on_them(news_ru
             return weights[name][0]
 
     assert scale_of_retrieval(news_run) == 0 < scale_of_retrieval(films_run)
+
+
+@pytest.mark.parametrize(
+    ("lists", "is_new", "windows_used"), [(1200, 0, 1), (600, 0, 2), (1200, 1, 3)]
+)
+def test_the_ranker_goes_on_with_the_latest_windows_or_on_news_with_all(
+    lists, is_new, windows_used
+):
+    def window():
+        ones, features = np.ones(lists, int), np.full((lists, 1), is_new)
+        return [RankingExamples(np.arange(lists), ones, ones, features, features, ones)]
+
+    windows = [window() for _ in range(3)]
+
+    used = retraining_examples(windows, ["is_new"])
+
+    assert [*map(id, used)] == [id(each) for (each,) in windows[::-1][:windows_used]]
 
 
 def test_sessions_are_judged_on_later_sessions_beside_a_rule_for_them(tmp_path):
