@@ -1,7 +1,7 @@
 """The commands that make lists: `recommend`, `similar`, `together`, `trending` and `audience`."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -20,6 +20,8 @@ from recsys.pipelines.cli.commands.options import Verbose
 
 if TYPE_CHECKING:
     from recsys.serving.batch.plan import Command
+    from recsys.serving.engine.inputs import InputPaths
+    from recsys.serving.engine.rules import Rules
 
 Out = Annotated[
     str | None,
@@ -165,15 +167,12 @@ def _related(name: "Command", summary: str) -> Callable[..., None]:
         overwrite: Overwrite = False,
         verbose: Verbose = False,
     ) -> None:
-        rules = {"where": where, "max_per": limits_of(max_per), "exact": exact}
-        _write(
-            name,
-            {"run": run, "items": items},
-            rules,
-            (k, exclude, columns),
-            item,
-            (out, overwrite),
-        )
+        from recsys.serving.engine.inputs import InputPaths
+        from recsys.serving.engine.rules import Rules
+
+        paths = InputPaths(run, items=items)
+        rules = Rules(where=where, max_per=limits_of(max_per), exact=exact)
+        _write(name, paths, rules, item, k, exclude, columns, out, overwrite)
 
     command.__name__, command.__doc__ = name, f"{summary}, for every item or for some."
     return command
@@ -198,9 +197,12 @@ def trending(
     verbose: Verbose = False,
 ) -> None:
     """List what is chosen now."""
-    rules = {"where": where, "max_per": limits_of(max_per)}
-    paths = {"run": run, "events": events, "items": items, "refresh_counts": refresh_counts}
-    _write("trending", paths, rules, (k, exclude, columns), None, (out, overwrite))
+    from recsys.serving.engine.inputs import InputPaths
+    from recsys.serving.engine.rules import Rules
+
+    paths = InputPaths(run, events, items, refresh_counts=refresh_counts)
+    rules = Rules(where=where, max_per=limits_of(max_per))
+    _write("trending", paths, rules, None, k, exclude, columns, out, overwrite)
 
 
 def audience(
@@ -218,24 +220,28 @@ def audience(
     verbose: Verbose = False,
 ) -> None:
     """Find the users who are most likely to choose an item."""
-    paths, rules = {"run": run, "events": events, "items": items}, {"seen": seen, "where": where}
-    _write("audience", paths, rules, (k, exclude, columns), item, (out, overwrite))
+    from recsys.serving.engine.inputs import InputPaths
+    from recsys.serving.engine.rules import Rules
+
+    paths, rules = InputPaths(run, events, items), Rules(seen, where)
+    _write("audience", paths, rules, item, k, exclude, columns, out, overwrite)
 
 
 def _write(
     command: "Command",
-    paths: dict[str, Any],
-    rules: dict[str, Any],
-    options: tuple[int | None, list[str] | None, list[str] | None],
+    paths: "InputPaths",
+    rules: "Rules",
     ids: list[str] | None,
-    output: tuple[str | None, bool],
+    k: int | None,
+    exclude: list[str] | None,
+    columns: list[str] | None,
+    out: str | None,
+    overwrite: bool,
 ) -> None:
     from recsys.pipelines.cli.output import OutputOptions, write_lists
     from recsys.serving.batch.plan import JobSpec
-    from recsys.serving.engine.inputs import InputPaths
-    from recsys.serving.engine.rules import ListOptions, Rules
+    from recsys.serving.engine.rules import ListOptions
 
-    k, exclude, columns = options
-    cut = ListOptions(k, tuple(exclude or ()), tuple(columns or ()))
-    spec = JobSpec(InputPaths(**paths), command, cut, Rules(**rules), tuple(ids or ()))
-    write_lists(spec, OutputOptions(*output))
+    options = ListOptions(k, tuple(exclude or ()), tuple(columns or ()))
+    spec = JobSpec(paths, command, options, rules, tuple(ids or ()))
+    write_lists(spec, OutputOptions(out, overwrite))
