@@ -77,12 +77,14 @@ class SelectedRanker:
 class RankerTrainer:
     """Runs on the chief alone: a window's users are a bounded sample."""
 
-    def __init__(self, stage: RankingStage, context: Context, name: str = "ranker") -> None:
+    def __init__(
+        self, stage: RankingStage, context: Context, name: str = "ranker", rate_factor: float = 1
+    ) -> None:
         plan = stage.plan
         self._plan, self._context, self._name = plan, context, name
         self._settings, self._seed = context.job.config.ranker, context.job.config.seed
         self._ranker = ranker = Ranker(plan.features, self._seed, stage.design.start_from)
-        self._rate = LearningRateDecay(self._settings.learning_rate, HALVED_AFTER)
+        self._rate = LearningRateDecay(rate_factor * self._settings.learning_rate, HALVED_AFTER)
         optimizer, debug = SparseOptimizer(self._rate), context.job.debug
         optimizer.build(ranker.trainable_variables)
         steps = 1 if debug else STEPS_PER_EXECUTION
@@ -107,6 +109,7 @@ class RankerTrainer:
         validation = ValidationSet(held, users.truth, self._plan)
         history, scores = FitHistory(done=True), None
         if min(sum(map(len, training)), len(held)) >= FEWEST_EXAMPLES:
+            self._standardise(training)
             history = self._fit(self._name, training, epochs, self._stop(validation))
             scores = self._scores(held)
         blend, served = select(validation, scores)
@@ -120,8 +123,19 @@ class RankerTrainer:
             return selected
         examples = retraining_examples(windows, self._plan.features)
         epochs = max(FEWEST_EPOCHS, round(RETRAINING_STEPS / _epoch_shape(examples)[0]))
+        self._standardise(examples)
         self._fit(name, examples, min(epochs, self._settings.epochs), None)
         return replace(selected, ranker=self._trained(selected.blend, selected.ranker.plan))
+
+    def fine_tune(self, earlier: TrainedRanker, examples: RankingExamples) -> TrainedRanker:
+        """Go on from a stored ranker, if it is served, with its features standardised as before."""
+        blend, *parameters = map(np.asarray, earlier.weights)
+        if not blend[0] or len(examples) < FEWEST_EXAMPLES:
+            return earlier
+        for variable, values in zip(self._ranker.parameters, parameters, strict=True):
+            variable.assign(values)
+        self._fit(self._name, [examples], min(FEWEST_EPOCHS, self._settings.epochs), None)
+        return self._trained(blend.tolist(), earlier.plan)
 
     def _trained(self, blend: list[float], plan: RankingPlan) -> TrainedRanker:
         parameters = [variable.numpy() for variable in self._ranker.parameters]
@@ -152,11 +166,6 @@ class RankerTrainer:
         epochs: int,
         stopping: EarlyStopping | None,
     ) -> FitHistory:
-        count = sum(map(len, examples))
-        sample = RankingExamples.picked(
-            examples, np.arange(0, count, count // STANDARDISED_LISTS + 1)
-        )
-        self._ranker.adapt(sample.features.astype(np.float32), self._unused(sample))
         steps, size = _epoch_shape(examples)
         if stopping is None:
             self._rate.anneal(int(self._ranker.optimizer.iterations), epochs * steps)
@@ -171,6 +180,13 @@ class RankerTrainer:
             stopping=stopping,
         )
         return run_fit(self._ranker, fit, self._context)
+
+    def _standardise(self, examples: list[RankingExamples]) -> None:
+        count = sum(map(len, examples))
+        sample = RankingExamples.picked(
+            examples, np.arange(0, count, count // STANDARDISED_LISTS + 1)
+        )
+        self._ranker.adapt(sample.features.astype(np.float32), self._unused(sample))
 
     def _unused(self, sample: RankingExamples) -> list[bool]:
         """The towers' features, if most chosen items are newer than the towers.

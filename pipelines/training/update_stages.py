@@ -1,7 +1,8 @@
 """The stages of an update: test the old model on the new events, learn from them, and export.
 
-The rankers are kept. Their features hold no ids and no raw vectors, so they fit newer towers and
-counts, and they have learned from far more users than a day brings.
+The rankers are carried over: their features hold no ids and no raw vectors, so they fit newer
+towers and counts. That of the main list is fine-tuned on the requests of the test, whose features
+come from the old model and so have not seen their answers.
 """
 
 from dataclasses import replace
@@ -26,8 +27,10 @@ from recsys.evaluation.results import (
     UpdateFacts,
 )
 from recsys.evaluation.scoring import score
+from recsys.models.ranking.examples import RankingExamples
 from recsys.pipelines.training.distribute import strategy_of
 from recsys.pipelines.training.fit import Context
+from recsys.pipelines.training.ranking import RankerTrainer
 from recsys.pipelines.training.retrieval import update_retrieval
 from recsys.pipelines.training.retrieval_model import RetrievalModel
 from recsys.pipelines.training.snapshot import (
@@ -43,6 +46,9 @@ from recsys.serving.engine.offer import catalogue_of
 from recsys.serving.engine.pipeline import RecommendationPipeline
 from recsys.serving.engine.rules import Rules
 
+FINE_TUNING_RATE = 0.05
+"""Of the ranker's learning rate, so that one day cannot undo what weeks have taught."""
+
 
 def run_update(
     log: ExtendedLog, parent: Parent, counts: UpdateCounts, context: Context, read: ReadFacts
@@ -51,7 +57,7 @@ def run_update(
     data, state = log.learned, parent.state
     timed = Timer({}, read["data"]["events"])
     with timed("evaluate"):
-        today, scores = _test(log.scored, parent, context)
+        today, scores, examples = _test(log.scored, parent, context)
         facts, notices = _judge(log, parent, today, scores, counts, read["data"]["events"])
         verdict = pooling.pooled_verdict(today, facts["pooled"])
         served = parent.manifest.metrics["served"]
@@ -64,7 +70,11 @@ def run_update(
         fit = update_retrieval(model, NEW, state.model.epochs, context)
     with timed("export"), context.progress.stage("Counting, and building the index"):
         snapshot = SnapshotBuilder(data, model.architecture).build(model.towers(NEW))
-        final = _with_rankers(snapshot, parent).indexed()
+        snapshot = _with_rankers(snapshot, parent).indexed()
+    with timed("ranker_update"):
+        stage = snapshot.module.stages["rank"]
+        trainer = RankerTrainer(stage, context, "ranker_update", FINE_TUNING_RATE)
+        final = snapshot.with_ranker("rank", trainer.fine_tune(snapshot.rankers["rank"], examples))
     described: dict[str, Any] = {
         **read,
         **evaluation,
@@ -78,7 +88,9 @@ def run_update(
     return metrics, model.state(state.model.epochs + len(fit.curve), final.ranker_weights), scores
 
 
-def _test(data: SplitDataset, parent: Parent, context: Context) -> tuple[Comparison, pa.Table]:
+def _test(
+    data: SplitDataset, parent: Parent, context: Context
+) -> tuple[Comparison, pa.Table, RankingExamples]:
     """By the old bundle itself, which cannot have seen a new event."""
     holdout = Holdout.of(data, NEW)
     holdout = holdout.take(holdout.one_for_each_user())
@@ -86,12 +98,15 @@ def _test(data: SplitDataset, parent: Parent, context: Context) -> tuple[Compari
         catalogue = catalogue_of(open_bundle(parent.bundle, parent.manifest))
         at = partial(catalogue_at, catalogue, data, NEW)
         scored = score(
-            lambda when: RecommendationPipeline(at(when), Rules()), holdout, task.advance
+            lambda when: RecommendationPipeline(at(when), Rules()),
+            holdout,
+            task.advance,
+            keep_examples=True,
         )
     quality = {name: accuracy(lists, holdout.truth)[NDCG] for name, lists in scored.lists.items()}
     user_ids, state = data.users.column(0).take(holdout.users), parent.state
     scores = pooling.with_scores(state.scores, state.lineage.updates + 1, user_ids, quality)
-    return compare(scored, holdout, catalogue, pooling.REMEDY), scores
+    return compare(scored, holdout, catalogue, pooling.REMEDY), scores, scored.examples
 
 
 def _judge(

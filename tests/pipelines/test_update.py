@@ -127,6 +127,18 @@ def test_what_was_learned_stays(updated):
     assert np.mean([len({*old[user]} & {*new[user]}) for user in old if user != GONE]) > 5.5
 
 
+def test_the_main_ranker_is_fine_tuned_and_keeps_its_standardisation(updated):
+    old, new = (dict(np.load(run / STATE / "weights.npz")) for run in (updated.before, updated.run))
+    rankers = [name for name in old if not name.startswith("retrieval/")]
+
+    moved = {name: np.abs(new[name] - old[name]).max() for name in rankers}
+
+    changed = [name for name in rankers if moved[name]]
+    assert changed and all(name.startswith("rank/") for name in changed)
+    assert all("kernel" in name or "bias" in name for name in changed)
+    assert max(moved.values()) < 0.1
+
+
 def test_a_forgotten_user_stays_out_of_this_update_and_the_next(updated):
     assert files_naming(GONE, updated.before) and not files_naming(GONE, updated.run)
     assert Forgotten.read(updated.run / "bundle")
