@@ -26,11 +26,11 @@ from recsys.data.ingest.read import read_dataset
 from recsys.data.periods import prepare
 from recsys.data.scratch import StoredList
 from recsys.data.split import TRAIN
+from recsys.garbage import release_memory
 from recsys.models.candidates import link_products
 from recsys.models.export.item_tables import count_tables
 from recsys.models.retrieval.examples import Batching, Examples
 from recsys.models.tables import DataProfile, KnownEvents
-from recsys.pipelines.training.memory import release_memory
 from recsys.serving.bundle.forgotten import Forgotten
 from recsys.serving.bundle.users import write_users
 
@@ -64,7 +64,7 @@ class DiskWatch(threading.Thread):
 def step(name: str) -> Iterator[None]:
     start = now()
     yield
-    release_memory(sys.maxsize)
+    release_memory()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     print(f"{name}: {figure(less(now(), start), 's')}, peak {peak:.3f} GiB", flush=True)
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from recsys.config import Config, load_config
 from recsys.data.ingest.read import TableInput, read_dataset
 from recsys.errors import InputError
+from recsys.garbage import release_memory
 from recsys.pipelines import compare as comparison
 from recsys.pipelines import evaluate as evaluation
 from recsys.pipelines import forget as erasure
@@ -75,7 +76,7 @@ def train(
         strategy=strategy,
         history_encoder=history_encoder,
     )
-    with _library_logs(quiet):
+    with _using_tensorflow(quiet):
         return training.train(job, Progress() if quiet else TerminalProgress(bars=not debug))
 
 
@@ -112,7 +113,7 @@ def update(
         callbacks=tuple(callbacks or ()),
         history_encoder=history_encoder,
     )
-    with _library_logs(quiet):
+    with _using_tensorflow(quiet):
         return updating.update(_path(run), job, _progress(quiet))
 
 
@@ -149,7 +150,7 @@ def evaluate(
     lists = {} if lists is None else lists
     if not isinstance(lists, Mapping) or not all(isinstance(n, str) and n.strip() for n in lists):
         raise InputError('lists must map names to tables or paths. Write lists={"live": table}.')
-    with _library_logs(quiet):
+    with _using_tensorflow(quiet):
         result = evaluation.evaluate(_path(run), events, lists, _progress(quiet))
     _warn([f"Rows left out ({why}): {count:,}." for why, count in result["rejected"].items()])
     _warn(result["notices"])
@@ -158,7 +159,7 @@ def evaluate(
 
 def compare(*runs: str | os.PathLike[str], k: int = 10, quiet: bool = False) -> dict[str, Any]:
     """Set runs, or a store's versions, side by side: what `recsys compare --json` prints."""
-    with _library_logs(quiet):
+    with _using_tensorflow(quiet):
         return dict(comparison.compare([_path(run) for run in runs], k, _progress(quiet)))
 
 
@@ -192,6 +193,7 @@ def load(path: str | os.PathLike[str]) -> "Recommender":
     from recsys.serving.bundle.load import open_bundle
     from recsys.serving.recommender import Recommender
 
+    release_memory()  # Of models that the program has dropped.
     return Recommender(open_bundle(folder, manifest))
 
 
@@ -210,11 +212,14 @@ def _path(run: object) -> Location:
 
 
 @contextmanager
-def _library_logs(quiet: bool) -> Iterator[None]:
+def _using_tensorflow(quiet: bool) -> Iterator[None]:
+    """Filters the library's logs if `quiet`, and afterwards frees the models that were made."""
+
     def is_error(record: logging.LogRecord) -> bool:
         return record.levelno >= logging.ERROR
 
     with ExitStack() as undo:
+        undo.callback(release_memory)
         if quiet:
             undo.enter_context(log_filter.filtering())
             logging.getLogger("tensorflow").addFilter(is_error)

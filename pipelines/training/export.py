@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from recsys.errors import RecsysError
-from recsys.garbage import collection_paused
+from recsys.garbage import collection_paused, trim_allocators
 from recsys.models.export.saved_model import SavedModelRoot
 from recsys.models.framework import tf
 from recsys.pipelines.training.snapshot import Snapshot
@@ -80,6 +80,7 @@ def export(
         }
     )
     manifest.write_manifest(draft, described)
+    trim_allocators()  # The model is about to be in memory twice: a run's peak.
     bundle = open_bundle(draft, manifest.read_manifest(draft, verify=False))
     service = Service(bundle, RecommendationPipeline(catalogue_of(bundle), Rules()))
     # The trained model knows nothing of hidden items.

@@ -8,11 +8,10 @@ import numpy as np
 
 from recsys.data.periods import SplitDataset
 from recsys.data.scratch import StoredList
-from recsys.garbage import collection_paused
+from recsys.garbage import collection_paused, release_memory
 from recsys.models.export.item_tables import content_tables, count_tables, vector_tables
 from recsys.models.export.signatures import Architecture, ServingModule, Weights
 from recsys.models.tables import KnownEvents, Table, as_tensor
-from recsys.pipelines.training.memory import release_memory
 from recsys.pipelines.training.retrieval_model import Towers
 from recsys.pipelines.training.state import variable_names
 from recsys.plan import AudienceModel, RankingPlan

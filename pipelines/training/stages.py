@@ -14,12 +14,12 @@ from typing import Any, cast
 from recsys.data.periods import SplitDataset
 from recsys.data.split import TRAIN
 from recsys.evaluation.results import Evaluation, PlacementResult, ReadFacts, RunMetrics
+from recsys.garbage import release_memory
 from recsys.models.ranking.examples import RankingExamples
 from recsys.pipelines.training import placements, windows
 from recsys.pipelines.training.distribute import strategy_of
 from recsys.pipelines.training.export import export
 from recsys.pipelines.training.fit import Context, FitHistory
-from recsys.pipelines.training.memory import release_memory
 from recsys.pipelines.training.preflight import build_checked
 from recsys.pipelines.training.ranking import RankerTrainer, SelectedRanker, trim_candidates
 from recsys.pipelines.training.retrieval import train_retrieval, update_retrieval

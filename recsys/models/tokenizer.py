@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from recsys.data.arrays import FloatArray, IntArray
 from recsys.data.requests import LIST_SEPARATOR, RawFeatures, number_columns
+from recsys.lifetime import destroy_with
 from recsys.models.framework import tf
 from recsys.models.vector_features import PrincipalComponents
 from recsys.models.vocabulary import Buckets, Components, Terms, Vocabulary
@@ -85,6 +86,7 @@ class _Terms(tf.Module):
         self.table = tf.lookup.StaticHashTable(
             tf.lookup.KeyValueTensorInitializer(list(fitted.tokens), tokens), 0
         )
+        destroy_with(self.table.resource_handle, self.table.resource_handle)
 
     def __call__(self, text: tf.Tensor) -> tf.Tensor:
         terms = _split(text[:, self.column], self.kind)

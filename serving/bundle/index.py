@@ -9,6 +9,7 @@ import numpy as np
 
 from recsys.config.training import IndexConfig
 from recsys.data.arrays import FloatArray
+from recsys.lifetime import destroy_with
 from recsys.resources import cores
 from recsys.serving.bundle.framework import tf
 from recsys.serving.bundle.manifest import IndexInfo
@@ -20,7 +21,7 @@ NEIGHBOURS, FEW_NEIGHBOURS = 100, 20
 REORDER_FACTORS = (20, 15, 12, 10, 8, 6, 5, 4, 3, 2.5, 2, 1.5)
 REORDER_COST = 100
 """Scoring one neighbour again takes about as long as scanning this many quantised vectors."""
-QUERIES_AT_ONCE = 64
+ITEMS_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
@@ -105,11 +106,16 @@ def build_index(
 
 def exact_scores(vectors: FloatArray, queries: FloatArray, k: int) -> FloatArray:
     """Each query's `k` highest scores."""
-    table = tf.constant(vectors)
-    parts = np.split(queries, range(QUERIES_AT_ONCE, len(queries), QUERIES_AT_ONCE))
-    return np.vstack(
-        [tf.math.top_k(tf.matmul(p, table, transpose_b=True), k).values for p in parts]
-    )
+    best = np.full((len(queries), k), -np.inf, np.float32)
+    for start in range(0, len(vectors), ITEMS_AT_ONCE):
+        scores = queries @ vectors[start : start + ITEMS_AT_ONCE].T
+        # After the first parts, few scores beat a query's last, and only those are sorted in.
+        owners, columns = np.divmod(np.flatnonzero(scores > best[:, :1]), scores.shape[1])
+        places = np.arange(len(owners)) - np.searchsorted(owners, owners)
+        better = np.full((len(queries), places.max(initial=0) + 1), -np.inf, np.float32)
+        better[owners, places] = scores[owners, columns]
+        best = np.sort(np.hstack([best, better]))[:, -k:]
+    return best[:, ::-1]
 
 
 def recalls(found: FloatArray, truth: FloatArray) -> FloatArray:
@@ -139,6 +145,7 @@ def _stored(searcher: Any) -> Any:
     """Move a searcher into variables, and free the copy that ScaNN would keep for ever."""
     state = searcher.serialize_to_module()
     tf.raw_ops.DestroyResourceOp(resource=searcher.searcher_handle)
+    destroy_with(state, state.recreate_handle())
     return state
 
 

@@ -19,6 +19,7 @@ from recsys.data.links import link_matrix
 from recsys.data.requests import RawFeatures, Requests
 from recsys.errors import RecsysError
 from recsys.garbage import collection_paused
+from recsys.lifetime import destroy_with
 from recsys.plan import RankingPlan, at_a_moment
 from recsys.serving.bundle.framework import tf
 from recsys.serving.bundle.manifest import ServingConfig
@@ -82,6 +83,11 @@ class Model:
                 link.symlink_to(folder.resolve())
                 folder = link
             loaded = tf.saved_model.load(str(folder))
+        for part in tf.train.TrackableView(loaded).descendants():
+            if isinstance(part, tf.saved_model.experimental.TrackableResource):
+                destroy_with(loaded, part.resource_handle)
+        if needs_scann:
+            destroy_with(loaded, loaded.index.state.recreate_handle())
         return cls(loaded.signatures, config, loaded)
 
     @cached_property

@@ -1,6 +1,5 @@
 """Keeps the server on the newest model and files that work."""
 
-import gc
 import logging
 import threading
 import time
@@ -10,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from recsys.errors import RecsysError
+from recsys.garbage import release_memory
 from recsys.resources import cores
 from recsys.serving.bundle.load import open_bundle
 from recsys.serving.engine.inputs import InputPaths, Inputs
@@ -85,8 +85,7 @@ class Reloader:
         if failed:
             left = {name: wanted[name] for name in wanted if wanted[name] != self._loaded[name]}
             self._failed = left, time.monotonic() + RETRY_EVERY
-        # TensorFlow's objects form cycles, which would keep the old model in memory.
-        gc.collect()
+        release_memory()
 
     def _reload(self, names: set[str], signatures: Signatures) -> bool:
         """Switch to the new state of these paths. False if they cannot be used."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from recsys.lifetime import destroy_with
 from recsys.models.batch import pair_keys
 from recsys.models.export.scoring import Tensors
 from recsys.models.export.signatures import ServingModule
@@ -29,6 +30,7 @@ class SavedModelRoot(tf.Module):
         rows = tf.range(len(item_ids))
         initial = tf.lookup.KeyValueTensorInitializer(self.item_ids.read_value(), rows)
         self.item_rows = tf.lookup.StaticHashTable(initial, -1)
+        destroy_with(self, self.item_rows.resource_handle)
         self._pipeline = _Pipeline(module, plan, index.search, len(item_ids))
 
     def signatures_to_save(self) -> dict[str, Callable[..., Tensors]]:

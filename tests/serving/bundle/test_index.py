@@ -1,8 +1,11 @@
+import gc
+
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from recsys.config.training import IndexConfig
-from recsys.serving.bundle.index import PARTITIONED_FROM, build_index
+from recsys.serving.bundle.index import ITEMS_AT_ONCE, PARTITIONED_FROM, build_index, exact_scores
 
 
 def clustered(count, seed):
@@ -24,6 +27,27 @@ def test_a_small_index_is_exact_and_pads_what_it_lacks(kind, items, k):
     padded = np.pad(expected, [(0, 0), (0, k - expected.shape[1])], constant_values=-1)
     np.testing.assert_array_equal(found["rows"], padded)
     assert (info.kind, info.partitioned, info.recall) == (kind, False, 1)
+
+
+@pytest.mark.parametrize("items", [100, ITEMS_AT_ONCE + 1, 5 * ITEMS_AT_ONCE])
+def test_exact_scores_are_those_of_a_full_sort_even_with_ties(items):
+    rng = np.random.default_rng(items)
+    vectors, queries = (rng.integers(-9, 9, (n, 4)).astype(np.float32) for n in (items, 20))
+
+    expected = -np.sort(-queries @ vectors.T)[:, :100]
+
+    np.testing.assert_array_equal(exact_scores(vectors, queries, 100), expected)
+
+
+def test_a_dropped_index_leaves_no_searcher():
+    index, _ = build_index(clustered(99, 1), clustered(8, 2), IndexConfig())
+    searcher = index.state.recreate_handle()
+
+    del index
+    gc.collect()
+
+    with pytest.raises(tf.errors.NotFoundError):
+        tf.raw_ops.DestroyResourceOp(resource=searcher, ignore_lookup_error=False)
 
 
 def test_a_large_index_is_partitioned_repeatable_and_reaches_its_recall_on_other_queries():

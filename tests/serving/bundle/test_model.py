@@ -1,7 +1,11 @@
+import gc
+
 import pytest
 import tensorflow as tf
 
 import recsys
+from recsys.serving.bundle.load import open_bundle
+from recsys.serving.bundle.manifest import read_manifest
 
 
 @pytest.mark.parametrize(("chosen", "expected"), [(None, [("gpu", True)]), ("false", [])])
@@ -23,3 +27,25 @@ def test_serving_takes_gpu_memory_as_it_needs_it(chosen, expected, monkeypatch, 
         recsys.load(shop_run)
 
     assert calls == expected
+
+
+def test_a_dropped_model_leaves_no_table_or_searcher_and_takes_none_from_another(shop_run):
+    folder = shop_run / "bundle"
+    dropped, kept = (open_bundle(folder, read_manifest(folder)).model for _ in range(2))
+    tables = [
+        tf.identity(part.resource_handle)
+        for part in tf.train.TrackableView(dropped._owner).descendants()
+        if isinstance(part, tf.saved_model.experimental.TrackableResource)
+    ]
+    searcher = dropped._owner.index.state.recreate_handle()
+    assert len(tables) > 1
+    assert all(tf.raw_ops.LookupTableSizeV2(table_handle=table) > 0 for table in tables)
+
+    del dropped
+    gc.collect()
+
+    for handle in [*tables, searcher]:
+        with pytest.raises(tf.errors.NotFoundError):
+            tf.raw_ops.DestroyResourceOp(resource=handle, ignore_lookup_error=False)
+    assert kept.search(kept.tables["vectors"][:1], 1)[0].tolist() == [[0]]
+    assert tf.raw_ops.LookupTableSizeV2(table_handle=kept._owner.item_rows.resource_handle) > 0
