@@ -25,8 +25,9 @@ def extend_attributes(
     active = log.events.item_ids if role == "item" else log.events.user_ids
     own = [old.table.column(0), *([] if listed is None else [listed.column(0)])]
     ids = pc.unique(pa.chunked_array([active, *(c for each in own for c in each.chunks)])).sort()
-    table, features = _aligned(old.table, ids), _aligned(old.features, ids)
-    is_listed = np.append(old.listed, False)[positions_in(own[0].combine_chunks(), ids)]
+    rows = positions_in(own[0].combine_chunks(), ids)
+    table, features = _taken(old.table, rows, ids), _taken(old.features, rows, ids)
+    is_listed = np.append(old.listed, False)[rows]
     for name, earliest, latest in _from_log(old.from_log, role, log, end):
         first, last = (
             _aligned(pa.table({"": active, name: c}), ids)[name] for c in (earliest, latest)
@@ -84,7 +85,10 @@ def _last_filled(codes: IntArray, owners: IntArray, order: Indices) -> IntArray:
 
 def _aligned(table: pa.Table, ids: pa.Array) -> pa.Table:
     """A row for each of `ids`, of nulls where the table has none."""
-    rows = positions_in(table.column(0).combine_chunks(), ids)
+    return _taken(table, positions_in(table.column(0).combine_chunks(), ids), ids)
+
+
+def _taken(table: pa.Table, rows: IntArray, ids: pa.Array) -> pa.Table:
     return table.take(pa.array(rows, mask=rows < 0)).set_column(0, table.column_names[0], ids)
 
 

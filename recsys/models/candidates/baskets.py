@@ -65,7 +65,7 @@ class SharedBaskets(LinkSource):
 def basket_weights(known: KnownEvents, half_life: float | None, baskets: Histories) -> FloatArray:
     """What each item of each basket counts."""
     window = known.profile.window
-    weights = baskets.lengths[baskets.owner] ** -0.5
+    weights = np.repeat(baskets.lengths.clip(1) ** -0.5, baskets.lengths)
     if half_life and window:
         weights *= np.exp2((baskets.time - known.end) / (window * half_life))
     return weights.astype(np.float32)

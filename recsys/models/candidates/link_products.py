@@ -7,6 +7,7 @@ from itertools import count, starmap
 import numpy as np
 from scipy import sparse
 
+from recsys.data.arrays import run_starts
 from recsys.data.scratch import ScratchFile, StoredList, store
 from recsys.resources import cores
 
@@ -62,13 +63,17 @@ def _by_items(factors: StoredList[Factors], blocks: int) -> Iterator[Factors]:
         return
     file, stored = ScratchFile(), list[list[Callable[[], Factors]]]([] for _ in range(blocks))
     for left, right in factors:
-        by_item = left.T.tocsr()
+        by_item, place = left.T.tocsr(), np.empty(left.shape[0], np.int32)
         for block, pieces in enumerate(stored):
             own = by_item[block::blocks]
-            rows, places = np.unique(own.indices, return_inverse=True)
-            own = sparse.csr_matrix((own.data, places, own.indptr), (own.shape[0], len(rows)))
+            # As `np.unique` with `return_inverse`, but without its slow argsort.
+            rows = np.sort(own.indices)
+            rows = rows[run_starts(rows)]
+            place[rows] = np.arange(len(rows))
+            entries = own.data, place[own.indices], own.indptr
+            own = sparse.csr_matrix(entries, (own.shape[0], len(rows)))
             pieces.append(store(file, (own.T.tocsr(), right[rows])))
-    del left, right, by_item
+    del left, right, by_item, place
     for pieces in stored:
         yield _stacked([read() for read in pieces])
 
