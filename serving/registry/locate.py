@@ -33,8 +33,9 @@ def find_bundle(path: str | os.PathLike[str] | Location) -> Location:
         raise InputError(f"{folder}: {error.strerror}. {_WANTED}") from None
     if STATE in names:
         return live_bundle(folder)
-    if NEXT in names and isinstance(folder, ObjectPath) and _is_finished(folder / NEXT):
-        # A new run is being copied over the old one, object by object.
+    # A new run replaces the old one object by object or, on a disk, by moving the old bundle away.
+    may_lack_bundle = isinstance(folder, ObjectPath) or BUNDLE not in names
+    if NEXT in names and may_lack_bundle and _is_finished(folder / NEXT):
         return folder / NEXT / BUNDLE
     is_uploading = (
         isinstance(folder, ObjectPath) and RUN_MARKER in names and not _is_finished(folder)

@@ -1,5 +1,7 @@
-"""A run in a bucket. The test of the nightly recipe trains one from start to end."""
+"""A run's folder, on a disk or in a bucket. The test of the nightly recipe trains in a bucket."""
 
+import os
+import shutil
 from contextlib import ExitStack
 
 import numpy as np
@@ -9,7 +11,7 @@ from recsys.errors import InputError
 from recsys.pipelines.diagnostics import tensorboard
 from recsys.pipelines.training import run_folder
 from recsys.pipelines.training.checkpoints import Checkpoints
-from recsys.pipelines.training.run_folder import CHECKPOINTS, claim
+from recsys.pipelines.training.run_folder import CHECKPOINTS, claim, settle
 from recsys.serving.bundle.manifest import read_manifest
 from recsys.serving.registry.locate import locate
 from recsys.storage import files_in
@@ -77,6 +79,32 @@ def test_a_replacement_that_is_cut_short_leaves_a_whole_run(
         "run.json",
         "logs/new",
     }
+
+
+def test_on_a_disk_a_run_opens_between_any_two_renames_of_a_replacement(
+    shop_run, films_run, tmp_path, monkeypatch
+):
+    run, killed = tmp_path / "run", []
+    finish(run, shop_run, "old")
+
+    def keeping_what_a_kill_leaves(rename):
+        def renamed(source, target):
+            rename(source, target)
+            killed.append(shutil.copytree(run, tmp_path / str(len(killed))))
+
+        return renamed
+
+    with monkeypatch.context() as patch:
+        for name in ("rename", "replace"):
+            patch.setattr(os, name, keeping_what_a_kill_leaves(getattr(os, name)))
+        finish(run, films_run, "new")
+
+    assert not all((each / "bundle").exists() for each in killed)
+    for each in killed:
+        assert read_manifest(locate(each)).version in ("copy-old", "copy-new")
+        settle(each)
+        version = read_manifest(each / "bundle").version
+        assert os.listdir(each / "logs") == [version.removeprefix("copy-")]
 
 
 def test_the_board_follows_logs_in_a_bucket(bucket, monkeypatch):
