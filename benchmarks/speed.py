@@ -47,7 +47,7 @@ ROWS = {
     "updates": updates,
 }
 """Each has `measure(bench)`, and `lines(result)` and `method(result)` to show what that gave."""
-FORMAT = 1
+FORMAT = 2
 # The first two keep OpenBLAS from choosing its kernels; the last would lock the server.
 UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "RECSYS_API_KEY")
 

@@ -5,6 +5,7 @@ import shutil
 import sys
 from itertools import pairwise
 from pathlib import Path
+from statistics import mean
 
 import pandas as pd
 
@@ -16,19 +17,20 @@ from benchmarks.table import Line, Target, figure
 DAYS, MOST_LOSS = 14, 0.02
 
 
-def daily_updates(task: Task, log: pd.DataFrame, days: int, folder: Path) -> Result:
+def daily_updates(task: Task, log: pd.DataFrame, days: int, seed: int, folder: Path) -> Result:
     """Train so many days before the cut and update day by day; also train at the cut."""
     starts = pd.date_range(end=RETAIL_CUT, periods=days + 1).strftime("%Y-%m-%d")
     file, run, full = folder / "part.csv", folder / "updated", folder / "full"
+    train = ("train", file, "--set", f"seed={seed}", "--overwrite", "--out")
 
     def quality(run: Path) -> float:
         recsys("recommend", run, *task.recommend, "--out", folder / "lists.parquet")
         return mean_score(pd.read_parquet(folder / "lists.parquet"), task.answers)
 
     log.to_csv(file, index=False)
-    training = recsys("train", file, "--out", full, "--overwrite")
+    training = recsys(*train, full)
     log[log.InvoiceDate < starts[0]].to_csv(file, index=False)
-    recsys("train", file, "--out", run, "--overwrite")
+    recsys(*train, run)
     stale, updates = quality(run), []
     for start, end in pairwise(starts):
         log[(log.InvoiceDate >= start) & (log.InvoiceDate < end)].to_csv(file, index=False)
@@ -65,18 +67,21 @@ def measure(bench: Bench) -> Result:
     large, task = one_more_day(bench, folder), online_retail(folder)
     log = pd.read_csv(task.train[0], dtype=str)
     log = log[log.CustomerID.str.removesuffix(".0").str.endswith(bench.size("", "7"))]
-    return {"large": large, "retail": daily_updates(task, log, bench.size(DAYS, 2), folder)}
+    days, seeds = bench.size((DAYS, 3), (2, 1))
+    retail = [daily_updates(task, log, days, seed, folder) for seed in range(seeds)]
+    return {"large": large, "retail": retail}
 
 
 def lines(result: Result) -> list[Line]:
-    retail, large, ndcg = result["retail"], result["large"], result["retail"]["ndcg"]
+    retail, large = result["retail"], result["large"]
+    ndcg = {name: mean(run["ndcg"][name] for run in retail) for name in retail[0]["ndcg"]}
     return [
         Line(
-            f"The slowest of {len(retail['updates'])} daily updates on Online Retail",
+            f"The slowest of {len(retail[0]['updates'])} daily updates on Online Retail",
             "s",
-            max(retail["updates"], key=lambda timing: timing["wall"]),
+            median([max(run["updates"], key=lambda timing: timing["wall"]) for run in retail]),
             "`train` at the cut",
-            retail["training"],
+            median([run["training"] for run in retail]),
             Target(most=0.5),
             f"NDCG@10 {ndcg['updated']:.4f}, `train` {ndcg['full']:.4f}, "
             f"with no update {ndcg['stale']:.4f}",
@@ -97,10 +102,12 @@ def lines(result: Result) -> list[Line]:
 
 def method(result: Result) -> str:
     retail, large = result["retail"], result["large"]
+    usual = median([timing for run in retail for timing in run["updates"]])
     return (
         "Whole processes with default settings. Online Retail, with all its columns, is trained "
-        f"{len(retail['updates'])} days before the cut of the quality benchmark and updated with "
-        f"each day's file; the median update takes {figure(median(retail['updates']), 's')}. The "
+        f"{len(retail[0]['updates'])} days before the cut of the quality benchmark and updated "
+        f"with each day's file; the median update takes {figure(usual, 's')}. The row has the "
+        f"median time and the mean NDCG@10 of {len(retail)} seeds. The "
         f"target is met only within {MOST_LOSS:.0%} of the full training's NDCG@10 after the cut. "
         f"The large log gets its last day again, a day later: {large['events']:,} events, at a "
         f"peak of {large['update']['peak_gib']:.2f} GiB."
