@@ -1,7 +1,11 @@
 """Runs the command as a user would."""
 
+import os
+import signal
 import subprocess
 import sys
+from contextlib import suppress
+from tempfile import TemporaryFile
 
 
 def command(*arguments):
@@ -11,6 +15,22 @@ def command(*arguments):
 def finished(words, **options):
     options = {"capture_output": True, "text": True, "timeout": 600} | options
     return subprocess.run(words, **options)
+
+
+def finished_with_workers(words, timeout=600, **options):
+    """Like `finished`, but no process that the command started outlives it."""
+    # Files, since a worker that is left over would keep a pipe open.
+    with TemporaryFile("w+") as out, TemporaryFile("w+") as err:
+        process = subprocess.Popen(words, stdout=out, stderr=err, start_new_session=True, **options)
+        try:
+            process.wait(timeout)
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+        out.seek(0)
+        err.seek(0)
+        return subprocess.CompletedProcess(words, process.returncode, out.read(), err.read())
 
 
 def run(*arguments, **options):

@@ -2,11 +2,13 @@
 
 import os
 import shutil
+import socket
 import subprocess
 import sys
 
 import pytest
 
+UNSHARE = ["unshare", "--map-root-user"] if os.geteuid() else ["unshare"]
 # Sets the flag IFF_UP with SIOCSIFFLAGS, which needs no `ip` program.
 _LOOPBACK_UP = (
     f'"{sys.executable}" -c "import fcntl, socket, struct; '
@@ -16,24 +18,24 @@ _LOOPBACK_UP = (
 
 def in_namespaces(flags, setup, *command):
     """The command, wrapped to run after the shell line `setup`; skips the test if it cannot."""
-    prefix = ["unshare", "--map-root-user", *flags, "sh", "-c"]
+    prefix = [*UNSHARE, *flags, "sh", "-c"]
     if not shutil.which("unshare"):
         pytest.skip("needs the program unshare")
     trial = subprocess.run([*prefix, setup], capture_output=True, text=True)
     if trial.returncode:
         pytest.skip(f"cannot set up a namespace here: {trial.stderr.strip()}")
-    # With `exec`, a timeout ends the command and not just its shell. But process 1 ignores signals.
-    start = '"$@"' if "--pid" in flags else 'exec "$@"'
-    return [*prefix, f"{setup} && {start}", "sh", *map(str, command)]
+    # With `exec`, a timeout ends the command and not just its shell.
+    return [*prefix, f'{setup} && exec "$@"', "sh", *map(str, command)]
 
 
-def isolated(*command, reaped=True):
+def isolated(*command):
     """Workers listen on every interface, so they get a network with nothing but loopback.
 
-    If `reaped`, none outlives the command, but `/proc` does not show them under their own ids.
+    Tests share that network if it is already so, as in CI, and so must each use other ports.
     """
-    own_ids = ["--pid", "--fork", "--kill-child"] if reaped else []
-    return in_namespaces(["--net", *own_ids], _LOOPBACK_UP, *command)
+    if [name for _, name in socket.if_nameindex()] == ["lo"]:
+        return list(map(str, command))
+    return in_namespaces(["--net"], _LOOPBACK_UP, *command)
 
 
 if __name__ == "__main__":

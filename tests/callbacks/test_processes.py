@@ -1,12 +1,12 @@
 import json
 import os
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
+from tests import cli
 from tests.callbacks import board
 from tests.namespaces import isolated
 
@@ -17,9 +17,7 @@ PROGRAM = [sys.executable, "-m", "tests.callbacks.programs"]
 def run(*command):
     environment = {k: v for k, v in os.environ.items() if k != "TF_USE_LEGACY_KERAS"}
     root = Path(__file__).parents[2]
-    done = subprocess.run(
-        command, cwd=root, env=environment, capture_output=True, text=True, timeout=240
-    )
+    done = cli.finished_with_workers(command, cwd=root, env=environment)
     assert done.returncode == 0, done.stderr
     results = [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
     return {key: value for result in results for key, value in result.items()}

@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import signal
-import subprocess
 import sys
 from pathlib import Path
 
@@ -14,7 +13,7 @@ import recsys
 from recsys.pipelines.training.distribute import strategy_of
 from recsys.pipelines.training.job import Job
 from recsys.pipelines.training.run_folder import claim
-from tests import logs
+from tests import cli, logs
 from tests.namespaces import isolated
 from tests.pipelines.training.programs import SETTINGS
 
@@ -34,8 +33,8 @@ MOMENTS = [
 
 def run(command):
     environment = {k: v for k, v in os.environ.items() if k != "TF_USE_LEGACY_KERAS"}
-    options = {"capture_output": True, "text": True, "timeout": 400, "env": environment}
-    return subprocess.run([*map(str, command)], cwd=Path(__file__).parents[3], **options)
+    options = {"cwd": Path(__file__).parents[3], "env": environment}
+    return cli.finished_with_workers([*map(str, command)], **options)
 
 
 def train(out, events=None, settings=SETTINGS, **options):

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from recsys.storage import copy_file, mirror
 from tests import cli
+from tests.namespaces import UNSHARE
 from tests.services import make_bucket, moto_server, s3_settings
 
 SCHEDULER = "tcp://127.0.0.1:23786"
@@ -32,7 +33,7 @@ def main(folder, *options):
         start(*DASK, "scheduler", "--port", "23786", "--dashboard-address", "127.0.0.1:0", *LOCAL)
         for _ in range(2):
             worker = [*DASK, "worker", SCHEDULER, "--nthreads", "1", "--no-nanny", *LOCAL]
-            start("unshare", "--mount", "sh", "-c", ALONE, folder, *worker)
+            start(*UNSHARE, "--mount", "sh", "-c", ALONE, folder, *worker)
         from distributed import Client
 
         with Client(SCHEDULER, timeout=120) as client:
