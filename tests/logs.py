@@ -56,6 +56,6 @@ def sessions(count=1500, items=100, seed=0):
     return _timed(users, walked.ravel() % items, 460 * users + 60 * steps)
 
 
-def noise(events=8000, items=200, seed=0):
+def noise(events=8000, items=200, seed=0, users=500):
     rng = np.random.default_rng(seed)
-    return _timed(*rng.integers(0, [500, items, 8 * 86_400], (events, 3)).T)
+    return _timed(*rng.integers(0, [users, items, 8 * 86_400], (events, 3)).T)

@@ -72,11 +72,13 @@ def test_sessions_are_judged_on_later_sessions_beside_a_rule_for_them(tmp_path):
 
 def test_a_random_log_scores_at_chance_at_every_moment(tmp_path):
     settings = {"split": {"horizon_hours": 3}, "ranker": {"epochs": 3}}
-    metrics = train(logs.noise(), tmp_path / "run", 1, settings).metrics
+    metrics = train(logs.noise(20_000, users=1250), tmp_path / "run", 1, settings).metrics
 
-    # Ten places among the about 187 items that a user has not seen.
-    recall = metrics["systems"]["final"]["recall@10"]
-    assert recall["low"] < 10 / 187 < recall["high"]
+    # Ten places among the about 187 items that a user has not seen. Each kind of CPU draws other
+    # lists, so the margin is three standard errors: a 95% interval would fail on one in twenty.
+    assert metrics["users"] > 900
+    recall = metrics["systems"]["final"]["recall@10"]["value"]
+    assert recall == pytest.approx(10 / 187, abs=0.021)
     assert metrics["verdict"] != "better"
 
 
