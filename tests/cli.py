@@ -12,13 +12,8 @@ def command(*arguments):
     return [sys.executable, "-m", "recsys", *map(str, arguments)]
 
 
-def finished(words, **options):
-    options = {"capture_output": True, "text": True, "timeout": 600} | options
-    return subprocess.run(words, **options)
-
-
-def finished_with_workers(words, timeout=600, **options):
-    """Like `finished`, but no process that the command started outlives it."""
+def finished(words, timeout=600, **options):
+    """Runs a command to its end. No process that it started outlives it."""
     # Files, since a worker that is left over would keep a pipe open.
     with TemporaryFile("w+") as out, TemporaryFile("w+") as err:
         process = subprocess.Popen(words, stdout=out, stderr=err, start_new_session=True, **options)

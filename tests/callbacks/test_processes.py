@@ -17,7 +17,7 @@ PROGRAM = [sys.executable, "-m", "tests.callbacks.programs"]
 def run(*command):
     environment = {k: v for k, v in os.environ.items() if k != "TF_USE_LEGACY_KERAS"}
     root = Path(__file__).parents[2]
-    done = cli.finished_with_workers(command, cwd=root, env=environment)
+    done = cli.finished(command, cwd=root, env=environment, timeout=240)
     assert done.returncode == 0, done.stderr
     results = [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
     return {key: value for result in results for key, value in result.items()}

@@ -33,8 +33,8 @@ MOMENTS = [
 
 def run(command):
     environment = {k: v for k, v in os.environ.items() if k != "TF_USE_LEGACY_KERAS"}
-    options = {"cwd": Path(__file__).parents[3], "env": environment}
-    return cli.finished_with_workers([*map(str, command)], **options)
+    options = {"cwd": Path(__file__).parents[3], "env": environment, "timeout": 400}
+    return cli.finished([*map(str, command)], **options)
 
 
 def train(out, events=None, settings=SETTINGS, **options):

@@ -30,7 +30,7 @@ def test_two_worker_processes_write_the_lists_of_the_local_run(shop, shop_run, t
     beam = "--runner", "FnApiRunner", "--workers", 2, "--verbose", "--", "--job_name=lists"
     command = cli.command(*job, "--events", "events.csv", "--out", "beam.parquet", *beam)
 
-    result = cli.finished_with_workers(isolated(*command), cwd=tmp_path)
+    result = cli.finished(isolated(*command), cwd=tmp_path)
 
     assert result.returncode == 0, result.stderr
     succeeds(*job, "--events", tmp_path / "events.csv", "--out", tmp_path / "local.parquet")
@@ -47,7 +47,7 @@ def test_workers_that_share_no_folder_write_the_lists_of_the_local_run(shop, sho
     options = "--exact", "--part-size", 100, "--where", "stock > 0"
     program = sys.executable, "-m", "tests.serving.batch.cluster", tmp_path, *options
 
-    result = cli.finished_with_workers(isolated(*program), cwd=Path(__file__).parents[3])
+    result = cli.finished(isolated(*program), cwd=Path(__file__).parents[3])
 
     assert result.returncode == 0, result.stderr
     inputs = "--events", tmp_path / "events.csv", "--items", shop / "items.csv"
@@ -99,7 +99,7 @@ def test_a_worker_that_dies_fails_the_job(shop_run, tmp_path):
         "recommend", shop_run, "--out", tmp_path, "--runner", "direct", "--workers", 1
     )
 
-    result = cli.finished_with_workers(isolated(sys.executable, "-c", KILL_A_WORKER, *job))
+    result = cli.finished(isolated(sys.executable, "-c", KILL_A_WORKER, *job))
 
     assert result.returncode == 1 and "The Beam pipeline failed" in result.stderr
     assert "Traceback" not in result.stderr and not (tmp_path / "_SUCCESS").exists()
