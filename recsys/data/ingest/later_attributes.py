@@ -26,19 +26,19 @@ def extend_attributes(
     own = [old.table.column(0), *([] if listed is None else [listed.column(0)])]
     ids = pc.unique(pa.chunked_array([active, *(c for each in own for c in each.chunks)])).sort()
     rows = positions_in(own[0].combine_chunks(), ids)
-    table, features = _taken(old.table, rows, ids), _taken(old.features, rows, ids)
+    table, features = _aligned(old.table, rows, ids), _aligned(old.features, rows, ids)
     is_listed = np.append(old.listed, False)[rows]
     for name, earliest, latest in _from_log(old.from_log, role, log, end):
-        first, last = (
-            _aligned(pa.table({"": active, name: c}), ids)[name] for c in (earliest, latest)
-        )
+        logged = pa.table({"": active, "first": earliest, "last": latest})
+        _, first, last = _aligned(logged, positions_in(active, ids), ids).columns
         table = _with(table, name, _first_filled(last, table[name], first))
         if name in features.column_names:
             features = _with(features, name, _first_filled(features[name], first))
     from_log = old.from_log
     if listed is not None:
-        given = positions_in(own[1].combine_chunks(), ids) >= 0
-        today, is_listed = _aligned(listed, ids), is_listed | given
+        listed_rows = positions_in(own[1].combine_chunks(), ids)
+        given = listed_rows >= 0
+        today, is_listed = _aligned(listed, listed_rows, ids), is_listed | given
         for name in today.column_names[1:]:
             table = _replaced(table, name, today[name], given)
             if name in features.column_names:
@@ -83,12 +83,8 @@ def _last_filled(codes: IntArray, owners: IntArray, order: Indices) -> IntArray:
     return np.append(codes[order], np.int32(-1))[places]
 
 
-def _aligned(table: pa.Table, ids: pa.Array) -> pa.Table:
-    """A row for each of `ids`, of nulls where the table has none."""
-    return _taken(table, positions_in(table.column(0).combine_chunks(), ids), ids)
-
-
-def _taken(table: pa.Table, rows: IntArray, ids: pa.Array) -> pa.Table:
+def _aligned(table: pa.Table, rows: IntArray, ids: pa.Array) -> pa.Table:
+    """A row for each of `ids`, given their `rows` in the table: of nulls where that is -1."""
     return table.take(pa.array(rows, mask=rows < 0)).set_column(0, table.column_names[0], ids)
 
 
