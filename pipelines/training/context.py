@@ -1,7 +1,7 @@
 """What every step of a run shares."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,6 +13,7 @@ from recsys.garbage import release_memory
 from recsys.pipelines.progress import Progress
 from recsys.pipelines.training.board import Board
 from recsys.pipelines.training.checkpoints import Checkpoints
+from recsys.pipelines.training.reuse import Reuse
 from recsys.recipe import Recipe
 
 MODELS = ("retrieval", "ranker")
@@ -36,6 +37,11 @@ class Context:
     events: int = 0
     """The size of the log, which decides whether memory is worth freeing between stages."""
     seconds: dict[str, float] = field(default_factory=dict)
+    is_trial: bool = False
+    """A trial of a search is judged by its main list, so it fits no other placement."""
+    reuse: Reuse = field(default_factory=Reuse)
+    on_validation: Callable[[str, list[float], bool], None] = lambda fit, scores, done: None
+    """Gets a fit's `log_name`, the score of each epoch so far, and whether that was the last."""
 
     @contextmanager
     def timed(self, stage: str) -> Iterator[None]:

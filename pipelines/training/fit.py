@@ -132,6 +132,8 @@ def run_fit(model: MeanLossModel, fit: Fit, context: Context) -> FitHistory:
                 raise RecsysError(f"{fit.title}: {watch.report} The last good checkpoint is kept.")
             checkpointer.finish()
         checkpointer.restore_best()
+    if history.scores:
+        context.on_validation(fit.log_name, history.scores, True)
     return history
 
 
@@ -183,6 +185,8 @@ class _Checkpointer(tf_keras.callbacks.Callback):
         history.done = stalled or len(history.curve) == len(self._fit.epochs)
         self.model.stop_training |= stalled
         self._save()
+        if stopping and not history.done:
+            self._context.on_validation(self._fit.log_name, history.scores, False)
 
     def _validate(self, stopping: EarlyStopping) -> dict[str, float]:
         score, figures = _outside_strategy(stopping.validate)
