@@ -76,6 +76,21 @@ class IdFormat(Record):
     table_header: tuple[str, ...] = ()
 
 
+class ContextColumn(Record):
+    """A column that describes the moment of an event. Its codes count from 1."""
+
+    name: str
+    values: tuple[str, ...] = ()
+    """Of a column of categories, in the order of their codes."""
+    edges: tuple[float, ...] = ()
+    """Of a column of numbers: where one code ends and the next begins."""
+
+    @property
+    def size(self) -> int:
+        """How many codes it has, with the 0 of a missing or unknown value."""
+        return 1 + (len(self.values) or len(self.edges) + 1)
+
+
 class Schema(Record):
     """The roles of the columns, and what the events mean."""
 
@@ -93,6 +108,9 @@ class Schema(Record):
     item_ids: IdFormat = IdFormat()
     time_format: TimeFormat = TimeFormat()
     weighting: Weighting = Weighting()
+    kinds: tuple[str, ...] = ()
+    """The names of the events, as `Weighting.events` has them."""
+    context: tuple[ContextColumn, ...] = ()
     encoding: str | None = None
     separator: str | None = None
     decimal: DecimalMark | None = None

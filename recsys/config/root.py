@@ -14,6 +14,7 @@ from recsys.config.reading import DataConfig, FeaturesConfig
 from recsys.config.section import Section
 from recsys.config.training import (
     IndexConfig,
+    ObjectiveConfig,
     RankerConfig,
     RetrievalConfig,
     SplitConfig,
@@ -31,6 +32,7 @@ class Config(Section):
     )
     data: DataConfig = DataConfig()
     features: FeaturesConfig = FeaturesConfig()
+    objective: ObjectiveConfig = ObjectiveConfig()
     split: SplitConfig = SplitConfig()
     retrieval: RetrievalConfig = RetrievalConfig()
     ranker: RankerConfig = RankerConfig()

@@ -7,6 +7,21 @@ from pydantic import Field, model_validator
 from recsys.config.section import Section
 
 
+class ObjectiveConfig(Section):
+    """What the run's lists are for."""
+
+    event: str | None = Field(
+        default=None,
+        description="The kind of event that the lists and the verdict are for, such as "
+        "`purchase`. All others remain evidence. Unset: any positive event, by its weight.",
+    )
+    value: str | None = Field(
+        default=None,
+        description="A column of the events or the items, such as `price`. Lists are then for "
+        "its expected sum.",
+    )
+
+
 class SplitConfig(Section):
     """Which events are held out to judge the models."""
 

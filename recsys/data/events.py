@@ -1,7 +1,7 @@
 """Cleaned events in memory, and how sets of them are cut and joined."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from recsys.data.arrays import BoolArray, IntArray, pair_keys
+from recsys.data.details import Details, concatenated, taken
 from recsys.data.histories import Histories
 from recsys.data.overlap import already_stored
 from recsys.data.requests import positions_in
@@ -39,6 +40,7 @@ class Events:
     """What the user should know about how the files were read."""
     basket: NDArray[np.int32] | None = None
     """A code for the order or session, or -1. No two users share one. None without a column."""
+    details: Details = field(default_factory=dict)
 
     @classmethod
     def empty(cls, timed: bool) -> Self:
@@ -62,6 +64,7 @@ class Events:
             time=None if self.time is None else self.time[rows],
             weight=self.weight[rows],
             basket=None if self.basket is None else self.basket[rows],
+            details=taken(self.details, rows),
         )
 
 
@@ -84,7 +87,8 @@ def concatenate(parts: Sequence[Events]) -> Events:
         raise ValueError("Events with times cannot be joined to events without.")
     weight = np.concatenate([part.weight for part in parts])
     time = np.concatenate(times) if times else None
-    return Events(user_ids, item_ids, user, item, time, weight, {}, (), _baskets(parts))
+    details = concatenated([part.details for part in parts], [len(part) for part in parts])
+    return Events(user_ids, item_ids, user, item, time, weight, {}, (), _baskets(parts), details)
 
 
 def _common(columns: list[tuple[pa.Array, IntArray]]) -> tuple[pa.Array, IntArray]:

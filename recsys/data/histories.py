@@ -1,6 +1,6 @@
 """The events of many users, packed into flat arrays."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -17,6 +17,7 @@ from recsys.data.arrays import (
     ranges,
     run_starts,
 )
+from recsys.data.details import KIND, Details, concatenated, taken
 
 NO_TIME = np.iinfo(np.int64).min
 """The time of a fresh event that came without one."""
@@ -35,11 +36,12 @@ class Histories:
     weight: FloatArray
     basket: IntArray | None = None
     """The order or session of each event, or -1. Only a training log has this."""
+    details: Details = field(default_factory=dict)
 
     @classmethod
-    def pack(cls, users: int, owner: Indices, *columns: Any) -> Self:
+    def pack(cls, users: int, owner: Indices, *columns: Any, **named: Any) -> Self:
         """Pack events that are already sorted by `owner`. The columns follow `offsets`."""
-        return cls(offsets_of(np.bincount(owner, minlength=users)), *columns)
+        return cls(offsets_of(np.bincount(owner, minlength=users)), *columns, **named)
 
     @classmethod
     def empty(cls, users: int) -> Self:
@@ -68,8 +70,15 @@ class Histories:
     def take(self, users: Indices, limit: int | None = None) -> Self:
         """These users, each with at most the latest `limit` events."""
         lengths = self.lengths[users] if limit is None else np.minimum(self.lengths[users], limit)
-        events = ranges(self.offsets[1:][users] - lengths, lengths)
-        return type(self)(offsets_of(lengths), *self._columns(events))
+        return self.slices(self.offsets[1:][users] - lengths, lengths)
+
+    def slices(self, starts: Indices, lengths: Indices) -> Self:
+        """A history of each of these runs of events."""
+        return type(self)(offsets_of(lengths), *self._columns(ranges(starts, lengths)))
+
+    def before(self, times: LongArray) -> Self:
+        """Each user's events before that user's time; all of them where it is `NO_TIME`."""
+        return self.select((self.time < times[self.owner]) | (times == NO_TIME)[self.owner])
 
     def latest(self, limit: int) -> Self:
         if self.lengths.max(initial=0) <= limit:
@@ -81,8 +90,9 @@ class Histories:
         return self.pack(len(self), self.owner[events], *self._columns(events))
 
     def _columns(self, events: BoolArray | Indices) -> list[Any]:
-        columns = self.item, self.time, self.weight, self.basket
-        return [column[events] for column in columns if column is not None]
+        basket = None if self.basket is None else self.basket[events]
+        columns = self.item[events], self.time[events], self.weight[events]
+        return [*columns, basket, taken(self.details, events)]
 
     def without_neutral(self) -> Self:
         """An event of weight 0, such as an impression, says nothing and undoes nothing."""
@@ -113,7 +123,8 @@ class Histories:
         starts = run_starts(log.owner) | run_starts(log.time)
         if starts.all():
             return log
-        mixed = (log.time + pair_keys(log.weight.view(np.int32), log.item)).astype(np.uint64)
+        sorts = log.weight.view(np.int32) + log.details.get(KIND, 0)
+        mixed = (log.time + pair_keys(sorts, log.item)).astype(np.uint64)
         for prime in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9):
             mixed *= np.uint64(prime)
             mixed ^= mixed >> np.uint64(29)
@@ -127,6 +138,8 @@ class Histories:
             places[undoing] += 2**32
         order = np.argsort((moment << 33) + places, kind="stable")
         differs = starts | run_starts(log.item[order]) | run_starts(log.weight[order])
+        if KIND in log.details:
+            differs |= run_starts(log.details[KIND][order])
         return log.select(order[differs])
 
     def extended(self, fresh: "Histories", end: int | None) -> Self:
@@ -136,12 +149,17 @@ class Histories:
             return self
         owner = np.concatenate([self.owner, fresh.owner])
         order = np.argsort(owner, kind="stable")
-        item = np.concatenate([self.item, fresh.item])[order]
-        weight = np.concatenate([self.weight, fresh.weight])[order]
-        if end is None:
-            return self.pack(len(self), owner[order], item, np.zeros(len(item), np.int64), weight)
-        time = np.concatenate([self.time, fresh._dated(end)])[order]
-        return self.pack(len(self), owner[order], item, time, weight).in_time_order()
+        time = np.concatenate([self.time, fresh._dated(end or 0)])
+        details = concatenated([self.details, fresh.details], [len(self.item), len(fresh.item)])
+        both = self.pack(
+            len(self),
+            owner[order],
+            np.concatenate([self.item, fresh.item])[order],
+            time[order],
+            np.concatenate([self.weight, fresh.weight])[order],
+            details=taken(details, order),
+        )
+        return replace(both, time=np.zeros_like(time)) if end is None else both.in_time_order()
 
     def _dated(self, end: int) -> LongArray:
         """Events without a time come after all others, in the order given."""

@@ -110,6 +110,12 @@ class Requests:
     candidates: ItemLists | None = None
     """Where given, the list holds no other items."""
     exclude: ItemLists | None = None
+    time: LongArray | None = None
+    """When it is asked, or `NO_TIME`. The histories hold nothing from then on."""
+    context: IntArray | None = None
+    """As `Tasks.tokens` gives it."""
+    shown: Histories | None = None
+    """The user's impressions, each weighing its attention, if the model learned from such."""
 
     @classmethod
     def anonymous(cls, cart: ItemLists, features: Sequence[Feature]) -> Self:
@@ -124,14 +130,26 @@ class Requests:
 
     @property
     def personalized(self) -> BoolArray:
-        return (self.histories.lengths > 0) | self.has_features | self.has_cart
+        has_events = self.histories.lengths > 0
+        if self.shown is not None:
+            has_events |= self.shown.lengths > 0
+        return has_events | self.has_features | self.has_cart
+
+    @property
+    def has_context(self) -> BoolArray:
+        return np.zeros(len(self), bool) if self.context is None else self.context.any(1)
 
     def __len__(self) -> int:
         return len(self.histories)
 
     def take(self, users: Indices) -> Self:
         parts = {field.name: getattr(self, field.name) for field in fields(self)}
-        return replace(self, **{n: p.take(users) for n, p in parts.items() if p is not None})
+        taken = {
+            name: part[users] if isinstance(part, np.ndarray) else part.take(users)
+            for name, part in parts.items()
+            if part is not None
+        }
+        return replace(self, **taken)
 
 
 def with_embedding(features: tuple[Feature, ...], length: int) -> tuple[Feature, ...]:

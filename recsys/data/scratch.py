@@ -102,7 +102,7 @@ class StoredArrays(Mapping[str, NDArray[Any]]):
 
 
 class StoredList(Generic[T]):
-    """Values made of NumPy arrays, tuples, dataclasses and CSR matrices. Each access reads one.
+    """Values made of NumPy arrays, tuples, dicts, dataclasses and CSR matrices, read on access.
 
     The only value of a list stays in memory, since it would have to fit there anyway.
     """
@@ -135,6 +135,9 @@ def store(file: ScratchFile, value: Any) -> Callable[[], Any]:
     if isinstance(value, tuple):
         parts = [store(file, part) for part in value]
         return lambda: tuple(read() for read in parts)
+    if isinstance(value, dict):
+        named = {name: store(file, part) for name, part in value.items()}
+        return lambda: {name: read() for name, read in named.items()}
     if is_dataclass(value):
         arguments = store(file, tuple(getattr(value, field.name) for field in fields(value)))
     elif getattr(value, "format", None) == "csr":

@@ -11,7 +11,9 @@ from pydantic import Field, ValidationError
 
 from recsys import migrate
 from recsys.data.requests import with_embedding
+from recsys.data.tasks import Objective, Tasks
 from recsys.errors import InputError, RecsysError
+from recsys.ingest.infer.event_names import event_key
 from recsys.plan import AudienceModel, Placement, RankingPlan
 from recsys.schema import Feature, Record, Schema
 from recsys.storage import Location
@@ -60,6 +62,13 @@ class ServingConfig(Record):
     audience: AudienceModel | None = None
     user_embedding: int = 0
     """How many numbers the query tower has learned for each user's id."""
+    tasks: Tasks = Tasks()
+
+    def objective(self, name: str | None = None) -> Objective:
+        """That of this name, or the run's own."""
+        if name is not None:
+            return self.tasks.objective(event_key(name))
+        return next(iter(self.tasks.objectives), Objective(repeats=self.repeats))
 
     def served_for(self, placement: Placement) -> str:
         return self.served.get(placement) or self.served.get("recommend", "ranker")

@@ -13,6 +13,7 @@ from scipy import sparse
 
 from recsys.data.arrays import BoolArray, FloatArray, IntArray, LongArray
 from recsys.data.counts import ItemCounts
+from recsys.data.exposure import Exposure
 from recsys.data.links import link_matrix
 from recsys.data.requests import RawFeatures, Requests
 from recsys.errors import RecsysError
@@ -95,6 +96,11 @@ class Model:
         config = self.config
         sums = self.tables["count_sums"]
         return ItemCounts.stored(sums, config.end or 0, config.window, config.half_lives)
+
+    @cached_property
+    def exposure(self) -> Exposure:
+        """As it stood when training ended, in a model that learned from impressions."""
+        return Exposure.stored(self.tables["exposure_keys"], self.tables["exposure_sums"])
 
     def links(self, source: str) -> sparse.csr_matrix:
         """The item-to-item matrix that a source follows."""

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from recsys.data.arrays import BoolArray, FloatArray, Indices, IntArray
 from recsys.data.counts import ItemCounts
+from recsys.data.exposure import Exposure
 from recsys.data.requests import RawFeatures, positions_in
 from recsys.schema import Feature, Weighting
 from recsys.serving.bundle.framework import tf
@@ -39,6 +40,10 @@ class Catalogue:
     """What the weights of events stand for."""
     is_partitioned: bool = False
     """Whether the index may miss items, and so finds others when it is asked for more."""
+    exposure: Exposure | None = None
+    """The items' impressions and clicks, if they are newer than the model's."""
+    is_upcoming: BoolArray | None = None
+    """Rows that are not out yet at this moment: only a request's own candidates can hold them."""
 
     @classmethod
     def of(cls, model: Model, items: pa.Table) -> Self:

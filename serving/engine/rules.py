@@ -41,8 +41,12 @@ class Rules:
     """For each condition, the places that go to items which meet it."""
     params: Mapping[str, Any] = field(default_factory=dict)
     """The value of each `$name` in the SQL."""
+    objective: str | None = None
+    """The kind of event that the lists are for, or `rating`. Unset, it is the run's own."""
 
     def __post_init__(self) -> None:
+        if not isinstance(self.objective, str | None):
+            raise InputError(f"objective cannot be {self.objective!r}. Give a name as text.")
         if self.seen not in get_args(Seen):
             raise InputError(f"seen cannot be {self.seen!r}. Use auto, exclude, keep or only.")
         if self.stage not in get_args(Stage):
