@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
 from recsys.data.arrays import BoolArray, FloatArray, IntArray, LongArray
 from recsys.data.details import KIND
@@ -110,7 +111,7 @@ class Tasks(Record):
 
     objectives: tuple[Objective, ...] = ()
     """The first is the run's own. Empty in a model of an earlier release."""
-    kinds: dict[str, int] = {}
+    kinds: dict[str, int] = Field(default_factory=dict)
     """The codes of the positive kinds of event that the ranker tells apart."""
     context: tuple[Context, ...] = ()
     ratings: RatingScale | None = None
