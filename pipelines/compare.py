@@ -16,7 +16,8 @@ import pyarrow.parquet as pq
 from recsys.config import load_config
 from recsys.config.root import flat_settings
 from recsys.errors import InputError
-from recsys.evaluation.results import ComparedRun, Overlap, RunComparison
+from recsys.evaluation.group_scores import mean_score, paired_difference
+from recsys.evaluation.results import ComparedRun, Interval, Overlap, RunComparison
 from recsys.pipelines.progress import Progress
 from recsys.serving.bundle.manifest import USERS, Manifest, read_manifest
 from recsys.serving.engine.rules import check_count
@@ -79,7 +80,7 @@ def _entries(path: Location) -> Iterator[_Entry]:
 
 
 def _summary(entry: _Entry, first: _Entry) -> ComparedRun:
-    metrics = entry.metrics
+    metrics, why = entry.metrics, why_not_comparable(entry.metrics, first.metrics)
     return {
         "name": entry.name,
         "version": entry.manifest.version,
@@ -94,8 +95,23 @@ def _summary(entry: _Entry, first: _Entry) -> ComparedRun:
         "verdict": metrics["verdict"],
         "served": metrics["served"]["name"],
         "index_recall": entry.manifest.index.recall,
-        "not_comparable": why_not_comparable(metrics, first.metrics),
+        "not_comparable": why,
+        "validation": _validation(metrics),
+        "beside_first": {} if why or entry is first else _differences(metrics, first.metrics),
     }
+
+
+def _validation(metrics: dict[str, Any]) -> float | None:
+    """A bundle and an older run have only the contenders' figures. An update has no validation."""
+    if scores := metrics.get("group_scores", {}).get("validation"):
+        return mean_score(scores)
+    contenders = {} if "update" in metrics else metrics["served"].get("validation", {})
+    return max(contenders.values(), default=None)
+
+
+def _differences(metrics: dict[str, Any], first: dict[str, Any]) -> dict[str, Interval]:
+    ours, theirs = metrics.get("group_scores", {}), first.get("group_scores", {})
+    return {name: paired_difference(ours[name], theirs[name]) for name in ours if name in theirs}
 
 
 def why_not_comparable(one: dict[str, Any], other: dict[str, Any]) -> str | None:

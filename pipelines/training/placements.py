@@ -4,7 +4,7 @@ Each goes the way of the main list. It learns from the validation windows, the l
 chooses between its model and its plain rivals, and the test window gives its verdict.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Self, cast
 
@@ -24,7 +24,7 @@ from recsys.pipelines.training.context import Context
 from recsys.pipelines.training.ranking import RankerTrainer, SelectedRanker
 from recsys.pipelines.training.snapshot import Snapshot, TrainedRanker
 from recsys.plan import AudienceModel, Placement
-from recsys.serving.engine.audience import RIVALS
+from recsys.serving.engine.audience import RIVALS, UNFITTED
 
 REMEDY = "Bring a longer log."
 AUDIENCE_REMEDY = (
@@ -52,15 +52,15 @@ class PlacementWindow:
 class Placements:
     """What validation chose for each placement."""
 
-    cart: TrainedRanker
-    audience: AudienceModel
-    served: dict[str, Served]
+    cart: TrainedRanker | None = None
+    audience: AudienceModel = UNFITTED
+    served: dict[str, Served] = field(default_factory=dict)
 
     def added_to(self, snapshot: Snapshot) -> Snapshot:
         names = snapshot.served | {
             placement: each["name"] for placement, each in self.served.items()
         }
-        snapshot = snapshot.with_ranker("rank_cart", self.cart)
+        snapshot = snapshot.with_ranker("rank_cart", self.cart) if self.cart else snapshot
         return replace(snapshot, served=names, audience=self.audience)
 
     def after_test(self, results: dict[str, PlacementResult], main_lost: bool) -> Self:

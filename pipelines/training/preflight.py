@@ -36,7 +36,7 @@ def build_checked(
     with explained_memory():
         model = RetrievalModel(data, context)
         towers, architecture = model.towers(TRAIN), model.architecture
-        builder = SnapshotBuilder(data, architecture)
+        builder = SnapshotBuilder(data, architecture, context.reuse)
         tables = builder.tables(towers)
         if is_own(context.recipe.retrieval):
             _check_exports(architecture, Tables(tables))

@@ -10,7 +10,7 @@ import numpy as np
 from recsys.data.arrays import FloatArray
 from recsys.data.ranking_examples import RankingExamples
 from recsys.evaluation.holdout import Holdout
-from recsys.evaluation.metrics import NDCG, RECALL, accuracy
+from recsys.evaluation.metrics import NDCG, RECALL, accuracy, top
 from recsys.evaluation.results import Served
 from recsys.evaluation.scoring import score
 from recsys.evaluation.selection import ValidationSet, blend_of, overruled, select
@@ -60,6 +60,8 @@ class SelectedRanker:
     history: FitHistory
     validation: Holdout
     """The users who chose it."""
+    quality: np.ndarray
+    """Its NDCG@10 for each of their requests."""
 
     def overruled(self, baseline: str) -> Self:
         """Serve the baseline that the final list lost to in the test window."""
@@ -111,7 +113,8 @@ class RankerTrainer:
             history = self._fit(self._name, training, epochs, self._stop(validation))
             scores = self._scores(held)
         blend, served = select(validation, scores)
-        return SelectedRanker(self._trained(blend, self._plan), blend, served, history, users)
+        ranker, quality = self._trained(blend, self._plan), _quality(held, users, scores, blend)
+        return SelectedRanker(ranker, blend, served, history, users, quality)
 
     def retrain(
         self, name: str, selected: SelectedRanker, windows: list[list[RankingExamples]]
@@ -239,6 +242,17 @@ def retraining_examples(
         if turns_over or sum(map(len, examples)) < RETRAINING_LISTS:
             examples += window
     return examples
+
+
+def _quality(
+    held: RankingExamples, users: Holdout, ranker: FloatArray | None, blend: list[float]
+) -> np.ndarray:
+    """NDCG@10 of the served blend for each request: 0 where no candidate is relevant."""
+    scores = held.scorers @ np.array(blend[1:]) + (0 if ranker is None else blend[0] * ranker)
+    lists = top(held.padded(held.rows, -1), held.padded(scores), held.padded(held.gains))
+    quality = np.zeros(len(users))
+    quality[held.requests] = accuracy(lists, users.truth.take(held.requests))[NDCG]
+    return quality
 
 
 def _chooses_mostly_new_items(examples: RankingExamples, features: Sequence[str]) -> bool:

@@ -14,6 +14,7 @@ from recsys.garbage import collection_paused, release_memory
 from recsys.graph.tables import KnownEvents, Table, as_tensor
 from recsys.ingest.hidden import hidden_items
 from recsys.pipelines.training.retrieval_model import Towers
+from recsys.pipelines.training.reuse import Reuse
 from recsys.pipelines.training.state import variable_names
 from recsys.plan import AudienceModel, RankingPlan
 from recsys.serving.bundle.index import Index, build_index
@@ -138,14 +139,16 @@ def catalogue_at(catalogue: Catalogue, data: SplitDataset, period: int, moment: 
 class SnapshotBuilder:
     """Makes snapshots, which all share one trace of the signatures."""
 
-    def __init__(self, data: SplitDataset, architecture: Architecture) -> None:
-        self._data, self._architecture = data, architecture
+    def __init__(
+        self, data: SplitDataset, architecture: Architecture, reuse: Reuse | None = None
+    ) -> None:
+        self._data, self._architecture, self._reuse = data, architecture, reuse or Reuse()
         self._module: ServingModule | None = None
         self._counted: dict[int, dict[str, Table]] = {}
 
     def tables(self, towers: Towers) -> dict[str, Table]:
         """The counts are those of the period that the towers were trained up to."""
-        counted = self._count(towers.period)
+        counted = self._reuse.counted(towers.period, lambda: self._count(towers.period))
         tables = counted | vector_tables(towers.vectors, towers.is_trained, counted)
         if towers.content is not None:
             tables |= content_tables(towers.content, self._architecture.towers)
@@ -155,7 +158,7 @@ class SnapshotBuilder:
         tables = tables or self.tables(towers)
         if self._module is None:
             with collection_paused():
-                self._module = ServingModule(self._architecture, like=tables)
+                self._module = self._reuse.traced(lambda: ServingModule(self._architecture, tables))
         weights = towers.weights | {name: [as_tensor(table)] for name, table in tables.items()}
         data = self._data.with_users(towers.user_embedding)
         return Snapshot(data, towers.period, self._module, weights)

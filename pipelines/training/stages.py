@@ -12,7 +12,14 @@ from typing import Any, cast
 from recsys.data.periods import SplitDataset
 from recsys.data.ranking_examples import RankingExamples
 from recsys.data.split import TRAIN
-from recsys.evaluation.results import Evaluation, PlacementResult, ReadFacts, RunMetrics
+from recsys.evaluation.group_scores import group_scores
+from recsys.evaluation.results import (
+    Evaluation,
+    GroupScores,
+    PlacementResult,
+    ReadFacts,
+    RunMetrics,
+)
 from recsys.pipelines.training import placements, windows
 from recsys.pipelines.training.context import Context
 from recsys.pipelines.training.export import export
@@ -71,6 +78,13 @@ class Fitted:
     evaluation: Evaluation | None = None
     """The verdict, once there is one."""
     placements: dict[str, PlacementResult] | None = None
+    test_scores: GroupScores | None = None
+
+    @property
+    def group_scores(self) -> dict[str, GroupScores]:
+        ids = self.retrieval.data.users.column(0).take(self.main.validation.users)
+        tested = {"test": self.test_scores} if self.test_scores else {}
+        return {"validation": group_scores(ids, self.main.quality), **tested}
 
     def snapshot(self) -> Snapshot:
         """As it would serve now."""
@@ -96,6 +110,7 @@ def run_stages(
             "baselines": tested.retrieval.baselines,
             "ranker": curve("train", tested.main.history),
         },
+        "group_scores": tested.group_scores,
         "examples_per_second": fits[0].examples_per_second,
     }
     metrics = export_run(final, results, context, folder, forgotten)
@@ -111,8 +126,9 @@ def fit(data: SplitDataset, context: Context) -> Fitted:
         with timed("candidates"):
             title = f"Gathering candidates in window {period}"
             window = windows.score_window(retrieval.snapshot(), title, context)
-        with timed("placements"):
-            of_others.append(placements.gather(window.snapshot))
+        if not context.is_trial:
+            with timed("placements"):
+                of_others.append(placements.gather(window.snapshot))
         if period != data.split.validation[-1]:
             examples.append(window.examples)
             del window
@@ -123,6 +139,8 @@ def fit(data: SplitDataset, context: Context) -> Fitted:
         earlier = [part for parts in examples for part in parts]
         main = trainer.select(earlier, window.examples, window.holdout, data.config.ranker.epochs)
         main = trim_candidates(snapshot, main)
+    if context.is_trial:
+        return Fitted(retrieval, trainer, main, placements.Placements(), [])
     with timed("placements"):
         others = placements.select(main.added_to(snapshot), main, of_others, context)
     if data.last in data.split.validation:
@@ -157,6 +175,7 @@ def test(fitted: Fitted) -> Fitted:
     for name, result in results.items():
         result["served"] = others.served[name]
     fitted.examples.append(window.examples)
+    fitted = replace(fitted, test_scores=window.group_scores)
     return replace(fitted, main=main, others=others, evaluation=evaluation, placements=results)
 
 

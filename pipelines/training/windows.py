@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from recsys.data.periods import SplitDataset
 from recsys.data.ranking_examples import RankingExamples
 from recsys.evaluation.comparison import compare
+from recsys.evaluation.group_scores import group_scores
 from recsys.evaluation.holdout import Holdout
-from recsys.evaluation.results import Comparison, Evaluation, PlacementResult
+from recsys.evaluation.metrics import NDCG, accuracy
+from recsys.evaluation.results import Comparison, Evaluation, GroupScores, PlacementResult
 from recsys.evaluation.scoring import ScoredHoldout, score
 from recsys.pipelines.training.cold_start import hidden_item_examples
 from recsys.pipelines.training.context import Context
@@ -27,6 +29,14 @@ class Window:
     @property
     def examples(self) -> list[RankingExamples]:
         return [self.scored.examples, *filter(None, [self.hidden])]
+
+    @property
+    def group_scores(self) -> GroupScores:
+        """Of the requests that the verdict counts."""
+        once = self.holdout.one_for_each_user()
+        quality = accuracy(self.scored.lists["final"], self.holdout.truth)[NDCG]
+        ids = self.snapshot.data.users.column(0).take(self.holdout.users[once])
+        return group_scores(ids, quality[once])
 
 
 def score_window(snapshot: Snapshot, title: str, context: Context) -> Window:

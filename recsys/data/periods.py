@@ -84,6 +84,10 @@ class SplitDataset:
             np.maximum.at(ends, shard.period, shard.log.time)
         return np.maximum.accumulate(ends)
 
+    def with_config(self, config: Config) -> Self:
+        """With other settings of the models. Those of reading and splitting must be the same."""
+        return replace(self, config=_resolved(config, self.split, self.known[TRAIN]))
+
     def with_users(self, embedding: FloatArray | None) -> Self:
         """With what a model has learned of each user as a last feature, if it learns any such."""
         if embedding is None:

@@ -43,6 +43,13 @@ class Difference(TypedDict):
     difference: Interval
 
 
+class GroupScores(TypedDict):
+    """NDCG@10 of the final list, summed in the groups of users of `group_scores`."""
+
+    requests: list[int]
+    sums: list[float]
+
+
 class Slice(TypedDict):
     """Each system's quality on a part of the ground truth."""
 
@@ -142,6 +149,10 @@ class ComparedRun(TypedDict):
     index_recall: float
     not_comparable: str | None
     """Why its figures cannot be set against the first run's."""
+    validation: float | None
+    """NDCG@10 of the list that validation chose."""
+    beside_first: dict[str, Interval]
+    """Its NDCG@10 less the first run's, user by user, on `validation` and on the `test`."""
 
 
 class Overlap(TypedDict):
@@ -268,6 +279,29 @@ class UpdateFacts(UpdateCounts):
     earlier_coverage: list[Coverage]
 
 
+class TrialResult(TypedDict):
+    number: int
+    settings: dict[str, Any]
+    """Of those that are searched."""
+    state: Literal["complete", "pruned", "failed"]
+    epochs: int
+    """Of retrieval."""
+    seconds: float
+    validation: float | None
+    """NDCG@10 of the final list, if the trial is complete."""
+    lead: Interval | None
+    """Over the first complete trial, with an interval that allows for the number of trials."""
+    error: str | None
+
+
+class SearchResult(TypedDict):
+    """What `recsys tune` tried, and which trial the run is."""
+
+    trials: list[TrialResult]
+    winner: int
+    text: str
+
+
 @with_config(ConfigDict(extra="forbid"))
 class RunMetrics(ReadFacts, Evaluation):
     """`metrics.json`."""
@@ -283,6 +317,9 @@ class RunMetrics(ReadFacts, Evaluation):
     newcomers: NotRequired[int]
     """Users without features whose first event is in the judged window: no list preceded it."""
     update: NotRequired[UpdateFacts]
+    group_scores: NotRequired[dict[str, GroupScores]]
+    """Of `validation` and the `test`, for pairing with another run."""
+    search: NotRequired[SearchResult]
 
 
 def checked(metrics: RunMetrics) -> RunMetrics:
