@@ -108,9 +108,13 @@ class Schema(Record):
     item_ids: IdFormat = IdFormat()
     time_format: TimeFormat = TimeFormat()
     weighting: Weighting = Weighting()
+    details: tuple[str, ...] = ()
+    """Which of `recsys.data.details` the events have. None, in a run of an earlier release."""
     kinds: tuple[str, ...] = ()
     """The names of the events, as `Weighting.events` has them."""
     context: tuple[ContextColumn, ...] = ()
+    first_position: int = 1
+    """What the log writes for the top of a list."""
     encoding: str | None = None
     separator: str | None = None
     decimal: DecimalMark | None = None
@@ -122,3 +126,9 @@ class Schema(Record):
     @property
     def timed(self) -> bool:
         return "time" in self.columns
+
+    @property
+    def value_is_amount(self) -> bool:
+        """Whether the `value` that a caller sends with an event is its amount."""
+        amount = self.columns.get("amount")
+        return amount is not None and self.columns.get("value", amount) == amount

@@ -25,6 +25,15 @@ class DataConfig(Section):
     basket: str | None = Field(
         default=None, description="The column that groups events into an order or a session."
     )
+    request: str | None = Field(
+        default=None, description="The column that groups impressions into the list that was shown."
+    )
+    position: str | None = Field(
+        default=None, description="The column with an impression's place in its list, from 0 or 1."
+    )
+    context: tuple[str, ...] | None = Field(
+        default=None, description="The columns that describe the moment, such as the device."
+    )
     title: str | None = Field(default=None, description="The column that names an item.")
     hidden: tuple[str, ...] | None = Field(
         default=None, description="The item columns that mark items which no list may hold."

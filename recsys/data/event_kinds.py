@@ -1,8 +1,12 @@
-"""Names a stored event, of which only the weight is kept."""
+"""Names a stored event: by its kind, or where it has none by its weight."""
 
 from math import isclose
 
-from recsys.schema import Weighting
+import numpy as np
+
+from recsys.data.histories import Histories
+from recsys.data.tasks import kinds_of
+from recsys.schema import Schema, Weighting
 
 _UNNAMED = {
     "quantity": ("purchase", "return"),
@@ -10,6 +14,18 @@ _UNNAMED = {
     "sign": ("liked", "disliked"),
 }
 """What a positive and a negative event are, by what the log's values stand for."""
+
+
+def event_names(events: Histories, schema: Schema) -> list[str]:
+    """A rating or a status may turn an event around, and then its kind would mislead."""
+    weights, names = schema.weighting.events, []
+    for code, weight in zip(kinds_of(events).tolist(), events.weight.tolist(), strict=True):
+        kind = schema.kinds[code - 1] if code else None
+        if kind and np.sign(weights[kind]) == np.sign(weight):
+            names.append(kind.replace("_", " "))
+        else:
+            names.append(event_kind(weight, schema.weighting))
+    return names
 
 
 def event_kind(weight: float, weighting: Weighting) -> str:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from recsys.data.arrays import BoolArray, IntArray, pair_keys
-from recsys.data.details import Details, concatenated, taken
+from recsys.data.details import AMOUNT, KIND, REQUEST, Details, concatenated, taken
 from recsys.data.histories import Histories
 from recsys.data.overlap import already_stored
 from recsys.data.requests import positions_in
@@ -124,7 +124,8 @@ def merge(old: Events, new: Events) -> Events:
 def is_among(new: Events, old: Events) -> BoolArray:
     """Which of the new events the old ones hold: the same user, item, time and weight.
 
-    Without times, `already_stored` decides.
+    A new event that tells its kind, request or amount must also agree in those. Without
+    times, `already_stored` decides.
     """
     if not len(old):
         return np.zeros(len(new), bool)
@@ -138,10 +139,26 @@ def is_among(new: Events, old: Events) -> BoolArray:
         return already_stored(Histories.pack(users, owner[own], *columns), given)
     user = positions_in(old.user_ids, new.user_ids)[new.user]
     item = positions_in(old.item_ids, new.item_ids)[new.item]
-    near = np.isin(old.user, user) & (old.time >= new.time.min(initial=np.iinfo(np.int64).max))
+    start = new.time.min(initial=np.iinfo(np.int64).max)
+    near = np.flatnonzero(np.isin(old.user, user) & (old.time >= start))
     keys = ["pair", "time", "weight"]
-    held = [pair_keys(old.user[near], old.item[near]), old.time[near], old.weight[near] + 0]
-    known = np.flatnonzero((user >= 0) & (item >= 0))
+    held = [pair_keys(old.user[near], old.item[near]), old.time[near], old.weight[near] + 0, near]
+    known = np.flatnonzero((user >= 0) & (item >= 0) & (new.time >= old.time.min()))
     asked = [pair_keys(user, item)[known], new.time[known], new.weight[known] + 0, known]
-    found = pa.table(asked, [*keys, "row"]).join(pa.table(held, keys), keys, join_type="left semi")
-    return np.isin(np.arange(len(new)), found["row"].to_numpy())
+    found = pa.table(asked, [*keys, "new"]).join(
+        pa.table(held, [*keys, "old"]), keys, join_type="inner"
+    )
+    ours, theirs = found["new"].to_numpy(), found["old"].to_numpy()
+    agree = np.ones(len(found), bool)
+    for name in {KIND, REQUEST, AMOUNT} & new.details.keys() & old.details.keys():
+        told = np.nan_to_num(new.details[name][ours])
+        agree &= (told == 0) | (told == old.details[name][theirs])
+    return np.isin(np.arange(len(new)), ours[agree])
+
+
+def extend(old: Events, new: Events) -> Events:
+    """Both, with each event once. Of two rows for one event, the one that tells more stays."""
+    new = new.take(~is_among(new, old))
+    if old.time is not None and new.details and (told_again := is_among(old, new)).any():
+        old = old.take(~told_again)
+    return merge(old, new)

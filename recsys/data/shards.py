@@ -16,17 +16,22 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from recsys.data.arrays import BoolArray, Indices, IntArray, LongArray, offsets_of
-from recsys.data.events import Events, concatenate, is_among, merge
+from recsys.data.details import CONTEXT, KIND, POSITION, RATING
+from recsys.data.events import Events, concatenate, extend, is_among
 from recsys.data.requests import positions_in
 from recsys.data.scratch import Block, ScratchFile
 from recsys.errors import InputError
 from recsys.storage import Location, replacing
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 is the same without details."""
 INDEX = "shards.json"
 SHARD_EVENTS = 4_000_000
 """The most events in a shard, but for those of its last user."""
 _IDS = ["user_id", "item_id"]
+_PLAIN = [*_IDS, "time", "weight", "basket"]
+"""Every other column is a detail."""
+_FEW_VALUED = [KIND, RATING, POSITION, f"{CONTEXT}.list.element"]
 
 
 def shard_bounds(lengths: Indices) -> LongArray:
@@ -56,7 +61,7 @@ class EventShards:
     def open(cls, folder: Location) -> Self:
         try:
             index = json.loads((folder / INDEX).read_bytes())
-            if (found := index["recsys_events"]) == FORMAT:
+            if (found := index["recsys_events"]) in (1, FORMAT):
                 return cls([folder / _name(number) for number in range(index["shards"])])
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             raise _damaged(folder / INDEX) from None
@@ -83,7 +88,7 @@ class EventShards:
 
     def extended(self, new: Events) -> Self:
         """Temporary shards that also hold those of the new events that were not here."""
-        return self.of(merge(old, own.take(~is_among(own, old))) for old, own in self._paired(new))
+        return self.of(extend(old, own) for old, own in self._paired(new))
 
     def _paired(self, new: Events) -> Iterator[tuple[Events, Events]]:
         """Each shard, and the new events of the users up to its last."""
@@ -133,13 +138,14 @@ def _encoded(events: Events) -> pa.Buffer:
         "time": None if events.time is None else pa.array(events.time, pa.timestamp("us", "UTC")),
         "weight": events.weight,
         "basket": None if events.basket is None else events.basket,
+        **{name: _as_column(values) for name, values in events.details.items()},
     }
     sink = pa.BufferOutputStream()
     pq.write_table(
         pa.table({name: column for name, column in columns.items() if column is not None}),
         sink,
         row_group_size=2**26,
-        use_dictionary=[*_IDS, "weight"],
+        use_dictionary=[*_IDS, "weight", *_FEW_VALUED],
         dictionary_pagesize_limit=2**30,
         write_statistics=False,
         write_page_checksum=True,
@@ -160,7 +166,21 @@ def _read(file: Location | Block) -> Events:
     (user_ids, user), (item_ids, item) = (_sorted_ids(table[name]) for name in _IDS)
     time = table["time"].cast(pa.int64()).to_numpy() if "time" in table.column_names else None
     basket = table["basket"].to_numpy() if "basket" in table.column_names else None
-    return Events(user_ids, item_ids, user, item, time, table["weight"].to_numpy(), {}, (), basket)
+    details = {name: _as_array(table[name]) for name in table.column_names if name not in _PLAIN}
+    weight = table["weight"].to_numpy()
+    return Events(user_ids, item_ids, user, item, time, weight, {}, (), basket, details)
+
+
+def _as_column(values: np.ndarray) -> pa.Array:
+    if values.ndim == 1:
+        return pa.array(values)
+    return pa.FixedSizeListArray.from_arrays(pa.array(values.ravel()), values.shape[1])
+
+
+def _as_array(column: pa.ChunkedArray) -> np.ndarray:
+    if pa.types.is_fixed_size_list(column.type):
+        return pc.list_flatten(column).to_numpy().reshape(len(column), column.type.list_size)
+    return column.to_numpy()
 
 
 def _sorted_ids(column: pa.ChunkedArray) -> tuple[pa.Array, IntArray]:

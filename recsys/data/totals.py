@@ -1,6 +1,7 @@
 """What one pass over a log's shards tells about all of it."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
@@ -10,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys.data.arrays import LongArray
+from recsys.data.details import POSITION
 from recsys.data.events import Events
 from recsys.data.requests import positions_in
 from recsys.data.scratch import ScratchFile, StoredArrays
@@ -27,6 +29,7 @@ class EventTotals:
     """Whether any user has events at two different times."""
     successes: int
     dislikes: int
+    impressions: int
     digest: str
     """A hash of the events, whatever form their file had and however they are sharded."""
 
@@ -37,6 +40,8 @@ class EventTotals:
     def of(cls, shards: Iterable[Events]) -> Self:
         scratch, stored, lengths, ends = ScratchFile(), [], [], []
         users: list[pa.Array] = []
+        details: dict[str, Any] = defaultdict(hashlib.sha256)
+        impressions = 0
         items, times_vary, successes, dislikes = pa.array([], pa.string()), False, 0, 0
         for events in shards:
             # An item keeps its place as others join, so that the codes so far stay right.
@@ -49,17 +54,22 @@ class EventTotals:
             lengths.append(np.bincount(events.user))
             successes += int((events.weight > 0).sum())
             dislikes += int((events.weight < 0).sum())
+            impressions += np.count_nonzero(events.details.get(POSITION, ()))
+            for name, values in events.details.items():
+                details[name].update(np.ascontiguousarray(values).ravel().data)
             if events.time is not None and len(events):
                 arrays["time"] = events.time
                 ends += [int(events.time.min()), int(events.time.max())]
                 times_vary |= bool(np.diff(events.time)[np.diff(events.user) == 0].any())
         user_ids, span = pa.concat_arrays(users), (min(ends), max(ends)) if ends else None
-        digest = _digest(user_ids, items, stored)
-        counts = np.concatenate(lengths)
-        return cls(user_ids, items.sort(), counts, span, times_vary, successes, dislikes, digest)
+        digest = _digest(user_ids, items, stored, details)
+        counts, feedback = np.concatenate(lengths), (successes, dislikes, int(impressions))
+        return cls(user_ids, items.sort(), counts, span, times_vary, *feedback, digest)
 
 
-def _digest(user_ids: pa.Array, items: pa.Array, shards: list[StoredArrays]) -> str:
+def _digest(
+    user_ids: pa.Array, items: pa.Array, shards: list[StoredArrays], details: dict[str, Any]
+) -> str:
     state, item_ids = hashlib.sha256(b"events 1"), items.sort()
     for ids in (user_ids, item_ids):
         hash_column(state, ids)
@@ -67,6 +77,8 @@ def _digest(user_ids: pa.Array, items: pa.Array, shards: list[StoredArrays]) -> 
     for name in ("user", "item", "time", "weight"):
         for numbers in (arrays[name] for arrays in shards if name in arrays):
             state.update((places[numbers] if name == "item" else numbers).data)
+    for name in sorted(details):
+        state.update(name.encode() + details[name].digest())
     return state.hexdigest()
 
 

@@ -113,6 +113,10 @@ def _why_no_taste(column: Column, feature: Feature) -> str | None:
     is_own = own > 0.5 if key.endswith("name") else own > 0.9 and filled >= 10 and is_name
     if _PERSONAL.search(key) or (is_own and not feature.is_numeric):
         return "names a person"
-    is_arm = _EXPERIMENT & {*names.words(column.name)} or matches(values, "(?i)^control$").any()
-    is_few = len(cells.values) <= 20  # With more, they are variants of a product.
-    return "the arm of an experiment" if is_arm and is_few else None
+    return "the arm of an experiment" if is_arm(column.name, cells) else None
+
+
+def is_arm(name: str, cells: DictColumn) -> bool:
+    if len(cells.values) > 20:  # With more, they are variants of a product.
+        return False
+    return bool(_EXPERIMENT & {*names.words(name)} or matches(cells.values, "(?i)^control$").any())

@@ -9,14 +9,18 @@ from recsys.data.totals import EventTotals
 from recsys.errors import InputError
 from recsys.ingest import summary
 from recsys.ingest.attributes import EntityAttributes, collect_attributes
-from recsys.ingest.columns import encode_ids, id_format, read_id_column
+from recsys.ingest.columns import NumberReader, encode_ids, id_format, read_id_column
+from recsys.ingest.context import context_sources
 from recsys.ingest.entity_tables import EntityTable, id_column, make_entity_table
 from recsys.ingest.hidden import hidden_columns, hidden_items, hide_unlisted
+from recsys.ingest.infer.column_choice import LIST_ROLES
+from recsys.ingest.infer.detail_columns import with_details
 from recsys.ingest.infer.event_columns import log_attributes
 from recsys.ingest.infer.roles import ROLES
 from recsys.ingest.log_cleaning import CleanedLog
 from recsys.ingest.log_parsing import ParsedBatches, infer_layout
 from recsys.ingest.not_products import ignoring_non_products, likely_not_products
+from recsys.ingest.objective import resolved_objective
 from recsys.ingest.rejections import check_broken, count_reasons
 from recsys.ingest.signals import infer_weighting
 from recsys.ingest.stray_times import horizon
@@ -38,12 +42,16 @@ def build_dataset(
     data: TableInput, inputs: dict[str, TableInput], config: Config
 ) -> tuple[Dataset, list[LeftOut]]:
     """The dataset and the rows left out. `inputs` are the item and the user table, by role."""
-    parsed, ids, schema, tables = _parse_log(data, inputs, config.data)
+    parsed, ids, schema, tables = _parse_log(data, inputs, config)
     log, table = CleanedLog(parsed, ids, schema), parsed.table.head
     del ids
     events, rejected = EventTotals.of(log.shards), count_reasons(log.left_out)
     _check_enough(table, events, rejected, schema)
-    from_log, unused = log_attributes(log, events, parsed.layout.others, config)
+    # An amount such as the price may describe the item too.
+    used = [*map(schema.columns.get, LIST_ROLES), *context_sources(schema, schema.header)]
+    others = [name for name in parsed.layout.others if name not in used]
+    from_log, unused = log_attributes(log, events, others, config)
+    unused.pop(schema.columns.get("amount", ""), None)
     items, users = (
         collect_attributes(role, ids, tables.get(role), from_log[role], config)
         for role, ids in (("item", events.item_ids), ("user", events.user_ids))
@@ -75,9 +83,10 @@ def build_dataset(
 
 
 def _parse_log(
-    data: TableInput, inputs: dict[str, TableInput], config: DataConfig
+    data: TableInput, inputs: dict[str, TableInput], settings: Config
 ) -> tuple[ParsedBatches, dict[str, DictColumn], Schema, EntityTables]:
     """Infer how the log is written and parse it. Also gives the id for each spelling, by role."""
+    config = settings.data
     given = tuple(name for name in (config.user, config.item) if name)
     stored = StoredTable(open_input(data, "events", Hints(config, given, config.header)))
     table, header = stored.head, tuple(stored.types)
@@ -86,9 +95,20 @@ def _parse_log(
         raise InputError(f"{table.name} {what}. {SHAPE}")
     check_broken(table.name, table.left_out, stored.rows_read, config.max_broken)
     layout, sample = infer_layout(stored, config)
-    parsed, roles = ParsedBatches(stored, layout), layout.roles
-    signals = parsed.parse_signals(sample, config)
+    parsed = ParsedBatches(stored, layout, NumberReader.thinned(sample, config.decimal))
+    roles, signals = layout.roles, parsed.parse_signals(config)
     weighting = infer_weighting(table, roles, layout.weighting, signals, config)
+    schema = Schema(
+        columns=roles,
+        header=header,
+        time_format=layout.time_format,
+        weighting=weighting,
+        encoding=config.encoding,
+        separator=config.separator,
+        decimal=config.decimal,
+        max_broken=config.max_broken,
+    )
+    schema = with_details(schema, sample, layout.others, signals, settings)
     is_sold = weighting.value_kind != "rating"  # Nobody rates postage.
     if is_sold:
         config = ignoring_non_products(sample, roles["item"], layout.others, config)
@@ -124,18 +144,7 @@ def _parse_log(
         i for i in forms["item"].ignored if all(k.index(i).as_py() < 0 for k in known)
     ]:
         table.notices.append(f"data.ignore_items names {listing(unmatched)}, which no row has.")
-    schema = Schema(
-        columns=roles,
-        header=header,
-        user_ids=forms["user"],
-        item_ids=forms["item"],
-        time_format=layout.time_format,
-        weighting=weighting,
-        encoding=config.encoding,
-        separator=config.separator,
-        decimal=config.decimal,
-        max_broken=config.max_broken,
-    )
+    schema = schema.model_copy(update={"user_ids": forms["user"], "item_ids": forms["item"]})
     return parsed, ids, schema, tables
 
 
@@ -218,7 +227,8 @@ def _resolved(
         for feature in own.features:
             if feature in other.features or not names.find(feature.name, theirs):
                 types[feature.name] = feature.type
-    data: dict[str, Any] = {role: schema.columns.get(role, "") for role in ROLES} | {
+    data: dict[str, Any] = {r: schema.columns.get(r, "") for r in (*ROLES, *LIST_ROLES)} | {
+        "context": tuple(column.name for column in schema.context),
         "event": None if schema.weighting.flags else schema.columns.get("event", ""),
         "title": schema.title or "",
         "hidden": schema.hidden,
@@ -232,5 +242,6 @@ def _resolved(
         update={
             "data": config.data.model_copy(update=data),
             "features": config.features.model_copy(update={"types": types}),
+            "objective": resolved_objective(config.objective, schema, items.attributes.table),
         }
     )

@@ -1,5 +1,8 @@
 """Ids, times and numbers of a table's columns, with messages that name the place."""
 
+from dataclasses import replace
+from typing import Self
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -15,6 +18,8 @@ from recsys.io.parse.times import OpenDateOrder, Times, is_date, parse_times
 from recsys.io.table import RawTable
 from recsys.messages import listing, quoted
 from recsys.schema import DateOrder, DecimalMark, IdFormat, TimeFormat
+
+_WITNESSES = 200  # The cells of each column that may prove a table's decimal mark.
 
 
 def encode_ids(table: RawTable, name: str) -> DictColumn:
@@ -113,6 +118,16 @@ class NumberReader:
         self.table, self.given = table, given
         self.texts = {name for name, c in table.columns.items() if c.type == pa.string()}
 
+    @classmethod
+    def thinned(cls, table: RawTable, given: DecimalMark | None) -> Self:
+        """One that keeps only the cells it looks at, and so lets go of a large table."""
+        columns = {
+            name: pa.chunked_array([sample(column, _WITNESSES)])
+            for name, column in table.columns.items()
+            if column.type == pa.string()
+        }
+        return cls(replace(table, columns=columns, origins=[]), given)
+
     def read(self, name: str, text: pa.Array) -> Numbers:
         if name not in self.texts:
             return parse_numbers(text)
@@ -120,7 +135,9 @@ class NumberReader:
         if numbers.doubtful is None or self.given:
             return numbers
         # Some cells of the first columns are proof enough, however wide the table is.
-        samples = (sample(self.table.columns[other], 200) for other in sorted(self.texts)[:50])
+        samples = (
+            sample(self.table.columns[other], _WITNESSES) for other in sorted(self.texts)[:50]
+        )
         proven = {n.mark for n in map(parse_numbers, samples) if not n.unreadable.any()}
         marks = [mark for mark in proven if mark]
         if len(marks) == 1:

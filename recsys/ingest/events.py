@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from recsys.data.arrays import Indices, pair_keys
+from recsys.data.arrays import BoolArray, Indices, pair_keys
+from recsys.data.details import AMOUNT, KIND, POSITION, RATING, REQUEST, Details, taken
 from recsys.data.events import Events
 from recsys.data.histories import NO_TIME
 from recsys.ingest import rejections as why
@@ -36,12 +37,14 @@ class ParsedLog:
     times: Micros | None
     signals: Signals
     baskets: DictColumn | None
+    details: Details = field(default_factory=dict)
 
     def take(self, rows: NDArray[np.bool_]) -> "ParsedLog":
         times = None if self.times is None else self.times[rows]
         baskets = self.baskets.take(rows) if self.baskets else None
         users, items = self.users.take(rows), self.items.take(rows)
-        return ParsedLog(users, items, times, self.signals.take(rows), baskets)
+        signals, details = self.signals.take(rows), taken(self.details, rows)
+        return ParsedLog(users, items, times, signals, baskets, details)
 
 
 def filter_events(log: ParsedLog, schema: Schema, row_filter: RowFilter) -> Weights:
@@ -92,16 +95,20 @@ def sort_events(log: ParsedLog, weight: Weights) -> tuple[Events, Rows, Rows, Ro
     keys: dict[str, np.ndarray] = {"who": users.codes}
     if log.times is not None:
         keys |= {"moment": log.times, "what": items.codes}
+        if POSITION in log.details:  # An impression comes before a click of the same second.
+            keys["answer"] = weight != 0
         if len(log.signals.names.values) > 1:
             keys["kind"] = log.signals.names.codes.astype(np.int16)
         if log.signals.values is not None:
-            keys["amount"] = np.nan_to_num(log.signals.values, nan=-np.inf)
+            keys["value"] = np.nan_to_num(log.signals.values, nan=-np.inf)
         if log.signals.statuses is not None:
             keys["weight"] = weight
+        for name in sorted(log.details.keys() - {KIND, RATING}):
+            keys |= {f"{name} {n}": c for n, c in enumerate(np.atleast_2d(log.details[name].T))}
     order = sorted_rows(keys)
     again, tied = np.zeros(len(order), bool), np.empty(0, int)
     if log.times is not None:
-        again, tied = _repeats(order, [log.times, users.codes, items.codes], weight)
+        again, tied = _repeats(order, [log.times, users.codes, items.codes], weight, log)
     rows = order[~again]
     events = Events(
         user_ids=users.values,
@@ -112,6 +119,7 @@ def sort_events(log: ParsedLog, weight: Weights) -> tuple[Events, Rows, Rows, Ro
         weight=weight[rows],
         rejected={},
         basket=_basket_codes(log.baskets.take(rows), users.codes[rows]) if log.baskets else None,
+        details=taken(log.details, rows),
     )
     return events, rows, order[again], order[tied]
 
@@ -149,9 +157,9 @@ def _basket_codes(baskets: DictColumn, users: NDArray[np.int32]) -> NDArray[np.i
 
 
 def _repeats(
-    order: NDArray[np.uint32], keys: list[np.ndarray], weights: Weights
+    order: NDArray[np.uint32], keys: list[np.ndarray], weights: Weights, log: ParsedLog
 ) -> tuple[NDArray[np.bool_], Indices]:
-    """Which sorted rows have the keys and the weight of an earlier one, and which share keys."""
+    """Which sorted rows are the same event as another that stays, and which share their keys."""
     first = keys[0][order]
     ties = np.flatnonzero(first[1:] == first[:-1])
     for key in keys[1:]:
@@ -159,7 +167,28 @@ def _repeats(
     rows = np.union1d(ties, ties + 1)
     runs = np.cumsum(~np.isin(rows, ties + 1)).astype(np.int64)
     again = np.zeros(len(order), bool)
-    again[rows] = True
-    pairs = pair_keys(runs, (weights[order[rows]] + 0).view(np.uint32))
-    again[rows[np.unique(pairs, return_index=True)[1]]] = False
+    again[rows] = ~_stays(runs, order[rows], weights, log)
     return again, rows
+
+
+def _stays(groups: Indices, rows: Rows, weights: Weights, log: ParsedLog) -> BoolArray:
+    """In each group, the first of these rows of each weight, kind, amount and request.
+
+    A row without a request gives way to one that has it.
+    """
+
+    def split(groups: Indices, cells: np.ndarray) -> Indices:
+        return np.unique(pair_keys(groups, cells.view(np.uint32)), return_inverse=True)[1]
+
+    groups = split(groups, weights[rows] + 0)
+    if KIND in log.details:
+        groups = split(groups, log.signals.names.codes[rows])
+    if AMOUNT in log.details:
+        groups = split(groups, np.nan_to_num(log.details[AMOUNT][rows]) + 0)
+    stays, gives_way = np.zeros(len(rows), bool), np.zeros(len(rows), bool)
+    if REQUEST in log.details:
+        requests = log.details[REQUEST][rows]
+        gives_way = (requests == 0) & np.isin(groups, groups[requests != 0])
+        groups = split(groups, requests)
+    stays[np.unique(groups, return_index=True)[1]] = True
+    return stays & ~gives_way

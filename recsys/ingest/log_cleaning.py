@@ -1,6 +1,7 @@
 """From a log's parsed batches to shards: rows are filtered, dealt out by user and then sorted."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -11,6 +12,8 @@ from recsys.data.events import Events, concatenate
 from recsys.data.scratch import ScratchFile, StoredArrays, StoredColumn
 from recsys.data.shards import EventShards, shard_bounds
 from recsys.ingest import rejections as why
+from recsys.ingest.context import context_sources
+from recsys.ingest.details import DETAIL_ROLES, read_details
 from recsys.ingest.events import (
     ParsedLog,
     filter_events,
@@ -23,7 +26,7 @@ from recsys.ingest.rejections import RowFilter, check_broken
 from recsys.ingest.stray_times import ordinary_range, thinned
 from recsys.io.parse.text import DictColumn, encode
 from recsys.io.parse.times import iso_time
-from recsys.io.table import LeftOut
+from recsys.io.table import LeftOut, Origin
 from recsys.schema import Schema
 
 
@@ -43,12 +46,11 @@ class CleanedLog:
                 self._drop_strays(with_neutral=False)
         self._bounds, self._shares = self._deal()
         self._rows: list[StoredArrays] = []
-        self.shards = EventShards.of(self._sorted())
+        self.shards = EventShards.of(self._sorted(schema))
 
     def cells(self, name: str) -> Iterator[tuple[Events, DictColumn]]:
         """Each shard, with a column's cell for each of its events."""
-        columns = self._by_shard(self.table.column(batch, name) for batch in self.table.batches)
-        for events, column, rows in zip(self.shards, columns, self._rows, strict=True):
+        for events, column, rows in zip(self.shards, self._dealt(name), self._rows, strict=True):
             yield events, encode(column).take(rows["in_shard"]).sorted()
 
     def sample(self) -> tuple[Events, LongArray]:
@@ -117,6 +119,9 @@ class CleanedLog:
             shares.append(offsets_of(np.bincount(shard, minlength=len(bounds) - 1)))
         return bounds, shares
 
+    def _dealt(self, name: str) -> Iterator[pa.ChunkedArray]:
+        return self._by_shard(self.table.column(batch, name) for batch in self.table.batches)
+
     def _by_shard(self, batches: Iterable[pa.Array | pa.ChunkedArray]) -> Iterator[pa.ChunkedArray]:
         """Regroup a column of the log: each shard's kept rows, in the order of the log."""
         scratch, stored = ScratchFile(), list[list[StoredColumn]]()
@@ -129,7 +134,7 @@ class CleanedLog:
         )
         return map(StoredColumn.read, joined)
 
-    def _sorted(self) -> Iterator[Events]:
+    def _sorted(self, schema: Schema) -> Iterator[Events]:
         table, parsed, scratch, repeats = self.table, self._parsed, ScratchFile(), []
         names = ("user", "item", "time", "name", "value", "status", "weight")
         columns = {
@@ -139,18 +144,26 @@ class CleanedLog:
         }
         spans = map(table.rows_of, table.batches)
         columns["row"] = self._by_shard(pa.array(np.arange(r.start, r.stop)) for r in spans)
-        baskets = None
-        if basket := parsed.layout.roles.get("basket"):
-            baskets = self._by_shard(table.column(batch, basket) for batch in table.batches)
+        roles, basket = schema.columns, schema.columns.get("basket")
+        read = [roles[role] for role in ("basket", *DETAIL_ROLES) if role in roles]
+        written = {name: self._dealt(name) for name in read + context_sources(schema, table.types)}
         for first, last in pairwise(self._bounds):
             arrays = {name: next(column).to_numpy() for name, column in columns.items()}
+            own_rows = replace(
+                table.head,
+                columns={name: next(column) for name, column in written.items()},
+                origins=[Origin(table.head.name, arrays["row"])],
+            )
+            signals = parsed.signals(arrays)
             log = ParsedLog(
                 DictColumn(self._ids["user"].values[first:last], arrays["user"] - int(first)),
                 DictColumn(self._ids["item"].values, arrays["item"]),
                 arrays.get("time"),
-                parsed.signals(arrays),
-                encode(next(baskets)) if baskets else None,
+                signals,
+                encode(own_rows.columns[basket]) if basket else None,
+                read_details(own_rows, roles, signals, schema, parsed.numbers),
             )
+            del own_rows, signals
             events, rows, *repeated = sort_events(log, arrays["weight"])
             repeats.append([arrays["row"][each] for each in repeated])
             self._rows.append(own := StoredArrays(scratch))

@@ -100,24 +100,24 @@ class CountedIds(DictColumn):
 class ParsedBatches:
     """The parsed cells of a log, on the disk: named arrays for each of the table's batches."""
 
-    def __init__(self, table: StoredTable, layout: LogLayout) -> None:
-        self.table, self.layout = table, layout
+    def __init__(self, table: StoredTable, layout: LogLayout, numbers: NumberReader) -> None:
+        self.table, self.layout, self.numbers = table, layout, numbers
         scratch = ScratchFile()
         self.arrays = [StoredArrays(scratch) for _ in table.batches]
         self.event_names = self._statuses = pa.array([], pa.string())
 
-    def parse_signals(self, sample: RawTable, config: DataConfig) -> Signals:
+    def parse_signals(self, config: DataConfig) -> Signals:
         """Parse times and signals. Gives a sample of the signals, with every kind of event."""
         layout, roles, some = self.layout, self.layout.roles, []
         unread = (*layout.others, *(roles.get(role) for role in ("user", "item", "basket")))
         names = [name for name in self.table.types if name not in unread]
         known, step = layout.time_format, -(-len(self.table) // WEIGHTING_ROWS)
-        order, numbers = config.date_order or known.date_order, NumberReader(sample, config.decimal)
+        order = config.date_order or known.date_order
         for batch, arrays in zip(self.table.batches, self.arrays, strict=True):
             table = self.table.read(batch, names)
             if times := read_times(table, roles, layout.clock, known, order):
                 arrays["time"] = times.values
-            signals = read_signals(table, roles, layout.weighting, numbers)
+            signals = read_signals(table, roles, layout.weighting, self.numbers)
             self.event_names, arrays["name"] = _recoded(self.event_names, signals.names)
             if signals.statuses is not None:
                 self._statuses, arrays["status"] = _recoded(self._statuses, signals.statuses)
@@ -131,7 +131,7 @@ class ParsedBatches:
     def signals(self, arrays: Mapping[str, np.ndarray]) -> Signals:
         statuses = DictColumn(self._statuses, arrays["status"]) if "status" in arrays else None
         names = DictColumn(self.event_names, arrays["name"]).sorted()
-        return Signals(names, arrays.get("value"), statuses)
+        return Signals(names, arrays.get("value"), statuses, bool(self.layout.weighting.flags))
 
     def parse_ids(self) -> dict[str, CountedIds]:
         """Both at once: coding ids is the slowest step of a large log, and Arrow frees the GIL."""

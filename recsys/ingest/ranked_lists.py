@@ -15,7 +15,6 @@ from recsys.io.files import TableInput, load
 from recsys.io.header import Hints
 from recsys.io.parse.numbers import parse_numbers
 from recsys.io.parse.text import as_text, trimmed
-from recsys.io.table import RawTable
 from recsys.messages import listing
 from recsys.schema import Schema
 
@@ -43,13 +42,8 @@ def read_ranked_lists(data: TableInput, schema: Schema) -> RankedLists:
     columns = {}
     for role, name in pair_columns(table.without(rank), schema).items():
         ids = read_id_column(table, name, schema.id_format(role))
-        _refuse(table, ids.codes < 0, f"the {role} is missing")
+        table.refuse(ids.codes < 0, f"the {role} is missing")
         columns[f"{role}_id"] = ids.decode()
     ranks = parse_numbers(trimmed(as_text(table.columns[rank])).combine_chunks()).values
-    _refuse(table, ~np.isfinite(ranks), "the rank is not a number")
+    table.refuse(~np.isfinite(ranks), "the rank is not a number")
     return RankedLists(pa.table(columns | {"rank": ranks}), table.notices)
-
-
-def _refuse(table: RawTable, faulty: np.ndarray, cause: str) -> None:
-    for rows in table.locate(faulty, cause):
-        raise InputError(f"{rows.file}, line {rows.lines[0]}: {cause}. Correct or remove the row.")

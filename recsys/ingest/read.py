@@ -14,6 +14,7 @@ from recsys.data.dataset import Dataset, Events
 from recsys.ingest.builder import build_dataset
 from recsys.ingest.columns import NumberReader, cleaned, read_id_column, read_times
 from recsys.ingest.continuation import find_shared_cells
+from recsys.ingest.details import read_details
 from recsys.ingest.entity_tables import EntityTable, id_column, make_entity_table
 from recsys.ingest.events import (
     ParsedLog,
@@ -23,7 +24,7 @@ from recsys.ingest.events import (
     why_repeated,
 )
 from recsys.ingest.hidden import IN_TABLE
-from recsys.ingest.infer.column_choice import clock_column
+from recsys.ingest.infer.column_choice import LIST_ROLES, clock_column
 from recsys.ingest.infer.event_names import PLAIN, usual_weight
 from recsys.ingest.infer.feature_types import Column, ColumnUse, convert, infer_use
 from recsys.ingest.infer.roles import (
@@ -104,11 +105,13 @@ def read_later_log(data: TableInput, schema: Schema, *, new_kinds: bool = False)
     roles, weighting = later_roles(table, schema)
     clock = clock_column(table, roles.get("time"), [*roles.values()])
     times = read_times(table, roles, clock, schema.time_format, None)
-    signals = read_signals(table, roles, weighting, NumberReader(table, schema.decimal))
+    numbers = NumberReader(table, schema.decimal)
+    signals = read_signals(table, roles, weighting, numbers)
     schema = _with_new_kinds(schema, signals, table) if new_kinds else schema
     users, items = (read_id_column(table, roles[r], schema.id_format(r)) for r in ROLES[:2])
     baskets = encode(table.columns[roles["basket"]]) if "basket" in roles else None
-    log = ParsedLog(users, items, times.values if times else None, signals, baskets)
+    details = read_details(table, roles, signals, schema, numbers)
+    log = ParsedLog(users, items, times.values if times else None, signals, baskets, details)
     row_filter = RowFilter(table)
     weight = filter_events(log, schema, row_filter)
     row_filter.check(schema.max_broken)
@@ -234,5 +237,6 @@ def later_hints(schema: Schema, roles: tuple[str, ...], *, id_list: bool = False
         encoding=schema.encoding, decimal=schema.decimal, max_broken=schema.max_broken
     )
     # A cell of JSON text is opened where training's was.
-    config = config.model_copy(update={role: schema.columns.get(role) for role in ROLES[2:]})
+    named = {role: schema.columns.get(role) for role in (*ROLES[2:], *LIST_ROLES)}
+    config = config.model_copy(update=named | {"context": [each.name for each in schema.context]})
     return Hints(config, known, roles=roles, separator=schema.separator, id_list=id_list)

@@ -35,11 +35,13 @@ class Signals:
     values: Values | None = None
     """NaN where there is none, and infinite where it cannot be read."""
     statuses: DictColumn | None = None
+    flagged: bool = False
+    """Whether the names come from flags."""
 
     def take(self, rows: NDArray[np.bool_]) -> "Signals":
         values = None if self.values is None else self.values[rows]
         statuses = self.statuses.take(rows) if self.statuses else None
-        return Signals(self.names.take(rows), values, statuses)
+        return Signals(self.names.take(rows), values, statuses, self.flagged)
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ def weigh_events(signals: Signals, weighting: Weighting) -> Weighed:
     weights = signals.names.spread(np.array(known, np.float32), PLAIN)
     faults = {why.UNKNOWN_EVENT: np.isnan(weights)}
     if signals.values is not None:
-        values = _given_values(weighting, signals.values, signals.names)
+        values = given_values(weighting, signals.values, signals.names)
         faults[why.BAD_VALUE] = np.isinf(signals.values)
         if weighting.rating_scale:
             low, top = weighting.rating_scale
@@ -73,7 +75,7 @@ def weigh_events(signals: Signals, weighting: Weighting) -> Weighed:
     return Weighed(weights.astype(np.float32), faults)
 
 
-def _given_values(weighting: Weighting, values: Values, events: DictColumn) -> Values:
+def given_values(weighting: Weighting, values: Values, events: DictColumn) -> Values:
     """The values, with NaN for those that say nothing about an event's weight."""
     filler = np.isinf(values) | (values == 0) & events.is_in(weighting.valueless)
     if weighting.rated:
@@ -120,7 +122,7 @@ def read_signals(table: RawTable, roles: Roles, known: Weighting, reader: Number
         values = cells.spread(np.where(numbers.unreadable, np.inf, numbers.values), np.nan)
         quantities = values if is_count else quantities
     statuses = _statuses(table, roles, known.refunds, quantities) if "status" in roles else None
-    return Signals(events, values, statuses)
+    return Signals(events, values, statuses, bool(known.flags))
 
 
 def _statuses(
@@ -184,7 +186,7 @@ def infer_weighting(
         elif progress and config.value_kind in (None, "progress"):
             fields["rated"], column = played, "progress"
     weighting = weighting.model_copy(update=fields)
-    values = _given_values(weighting, signals.values, signals.names)
+    values = given_values(weighting, signals.values, signals.names)
     fields = event_values.infer_values(column, values[~np.isnan(values)], config)
     weighting = weighting.model_copy(update=fields)
     table.notices += event_values.value_notices(roles["value"], weighting, config)

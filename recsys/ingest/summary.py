@@ -62,6 +62,8 @@ def summarize(
         "digest": events.digest,
         "columns": schema.columns,
         "title": schema.title,
+        "context": {column.name: column.size - 1 for column in schema.context},
+        "impressions": events.impressions,
         "event_weights": weighting.events,
         "value_kind": weighting.value_kind,
         "rating_scale": weighting.rating_scale and list(weighting.rating_scale),

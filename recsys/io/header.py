@@ -51,8 +51,9 @@ class Hints:
     @property
     def columns(self) -> list[str]:
         """All columns that are asked for by name."""
-        given = self.config.model_dump(include={"time", "event", "value", "status", "basket"})
-        return [*self.names, *filter(None, [*given.values(), self.config.title])]
+        roles = {"time", "event", "value", "status", "basket", "request", "position", "title"}
+        given = self.config.model_dump(include=roles).values()
+        return [*self.names, *filter(None, given), *(self.config.context or ())]
 
     def holds_items(self, name: str, fields: Iterable[str], others: Iterable[str]) -> bool:
         """Whether a list of objects with these fields is the items of an event.

@@ -38,6 +38,10 @@ LEARNED_FROM = COLUMNS.names[:8]
 """The rest is bookkeeping, and a model that met `arm` would take it for a trait of the user."""
 
 
+def is_live_log(columns: Iterable[str]) -> bool:
+    return list(columns) == LEARNED_FROM
+
+
 def read_marker(folder: Location) -> dict[str, Any]:
     try:
         marker = json.loads((folder / MARKER).read_bytes())

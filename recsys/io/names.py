@@ -90,6 +90,15 @@ ROLE_NAMES = {
         f"{_ids('session visit', f'id {_NUMBERED}')} session usersession idvisit domainsessionid "
         "gasessionid",
     ),
+    "request": _tiers(
+        "requestid",
+        _ids("impression slate recommendation reco rec", "id uuid key") + " reqid requestuuid",
+        f"{_ids('list search query serp ranking feed')} request impression slate attributiontoken",
+    ),
+    "position": _tiers(
+        f"position {_ids('list item display slate result impression', 'position pos rank')}",
+        "pos rank slot slotindex itemlistindex listindex positioninlist",
+    ),
     "title": _tiers(
         f"title titel titre titulo {_ids(_THINGS, 'title name')} lineitemname",
         "name displayname primarytitle originaltitle bezeichnung prodname nom nombre",

@@ -60,6 +60,13 @@ class RawTable:
     def locate(self, mask: NDArray[np.bool_], reason: str) -> list[LeftOut]:
         return [LeftOut(*o, reason) for o in self._origins(mask) if len(o.lines)]
 
+    def refuse(self, faulty: NDArray[np.bool_], cause: str) -> None:
+        """For a file of which no row may be left out."""
+        for rows in self.locate(faulty, cause):
+            raise InputError(
+                f"{rows.file}, line {rows.lines[0]}: {cause}. Correct or remove the row."
+            )
+
     def without(self, *names: str | None) -> "RawTable":
         return replace(self, columns={n: c for n, c in self.columns.items() if n not in names})
 

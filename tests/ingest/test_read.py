@@ -238,14 +238,15 @@ def test_features_follow_the_settings_and_reach_the_fingerprint(shop):
 def test_columns_of_the_log_become_attributes_without_leaking():
     rows = [
         {"user": n % 7, "item": n % 5, "time": 1700000000 + n, "title": f"Item {n % 5}",
-         "unit_price": n % 5 + (100 if n >= 65 else 1), "tier": "ab"[n % 7 < 3], "page": n % 3}
+         "unit_price": n % 5 + (100 if n >= 65 else 1), "tier": "ab"[n % 7 < 3],
+         "till": n % 3, "page": n % 4}
         for n in range(70)
     ]  # fmt: skip
     dataset = read_dataset(pa.Table.from_pylist(rows))
 
     assert dataset.summary["item_features"] == {"title": "text", "unit_price": "number"}
     assert dataset.summary["user_features"] == {"tier": "category"}
-    assert list(dataset.summary["unused_columns"]) == ["page"]
+    assert dataset.summary["context"] == {"page": 4, "till": 3}
     assert dataset.items.features["unit_price"].to_pylist() == [1, 2, 3, 4, 5]
     assert dataset.items.table["unit_price"].to_pylist() == [100, 101, 102, 103, 104]
 

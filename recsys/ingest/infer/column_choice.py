@@ -29,6 +29,7 @@ from recsys.io.parse.times import Micros, look_like_clocks, look_like_times, par
 from recsys.io.table import RawTable
 from recsys.messages import listing, quoted
 
+LIST_ROLES = ("request", "position")
 _STATUS_OF = names.word_set(
     "financial payment order transaction invoice purchase booking post current line item"
 )
@@ -52,6 +53,8 @@ def choose_column(table: RawTable, role: str, columns: list[str]) -> str | None:
     if not ranks:
         return None
     by_name = min(ranks, key=lambda column: ranks[column])
+    if role in LIST_ROLES:
+        return by_name
     if role in ("user", "item", "time") and len(ranks) > 1:
         ranks = {column: ranks[column] for column in _with_best_cells(table, role, ranks)}
     best = [column for column, rank in ranks.items() if rank == min(ranks.values())]
@@ -205,9 +208,19 @@ def _fits(table: RawTable, column: str, role: str) -> bool:
         if names.key(column) == "time" and any(names.key(c) == "date" for c in table.columns):
             doubtful = True
         return look_like_times(cells) if doubtful else not look_like_clocks(cells)
+    if role == "request":
+        # In some logs an `impression_id` names one item's showing, or `impression` is a flag.
+        return rank == 0 or not (flags.is_flag(table.columns[column]) or _is_row_id(table, column))
+    if role == "position":
+        return mostly(matches(cells, r"^-?\d{1,5}([.,]0+)?$"))
     if role == "event":
         return rank == 0 or look_like_events(cells)
     return rank == 0 or not len(cells) or look_like_numbers(cells)
+
+
+def _is_row_id(table: RawTable, column: str) -> bool:
+    counts = encode(table.columns[column]).counts()
+    return len(counts) == counts.sum() > 1
 
 
 def look_like_events(cells: pa.Array) -> bool:

@@ -20,8 +20,9 @@ from recsys.io.parse.numbers import parse_numbers
 from recsys.io.parse.text import DictColumn, encode, encode_exactly, sample, share
 from recsys.io.stored_table import StoredTable
 
-_STEADY = 0.9  # Titles are corrected, and customers move.
+STEADY = 0.9  # Titles are corrected, and customers move.
 _STEADY_PRICE = 0.5  # Prices also change with every sale and bulk discount.
+STEADY_NUMBER = 0.7  # A number may be a price under another name, but takes more proof.
 _SAMPLE_EVENTS = 1_000_000  # Enough to judge a column by, within a second.
 _OF_THE_EVENT = names.word_set(
     "order invoice session transaction basket receipt event timestamp time unnamed "
@@ -65,6 +66,11 @@ def _owners(log: CleanedLog, columns: list[str], config: Config) -> dict[str, st
     return owners
 
 
+def names_a_subject(name: str) -> bool:
+    """Whether a column's name says that it is about the item, the user or the order."""
+    return bool({*names.words(name)} & (_OF_THE_EVENT | _OF_THE_ITEM | _OF_THE_USER))
+
+
 def _is_about_the_event(name: str, table: StoredTable) -> bool:
     words = set(names.words(name))
     if words & _OF_THE_EVENT and not words & (_OF_THE_ITEM | _OF_THE_USER):
@@ -87,22 +93,21 @@ def _owner(name: str, cells: DictColumn, events: Events, wanted: bool) -> str | 
         return named or ("item" if wanted else None)
     occasions = events.item if events.time is None else events.time
     others = {"item": (events.item, events.user), "user": (events.user, occasions)}
-    scores = {named: _steadiness(*others.pop(named), cells.codes)} if named else {}
+    scores = {named: steadiness(*others.pop(named), cells.codes)} if named else {}
     if named:
         score = scores[named]
-        if score is None or score >= (_STEADY_PRICE if named == "item" else _STEADY):
+        if score is None or score >= (_STEADY_PRICE if named == "item" else STEADY):
             return named
-    scores |= {role: _steadiness(*pair, cells.codes) for role, pair in others.items()}
+    scores |= {role: steadiness(*pair, cells.codes) for role, pair in others.items()}
     numeric = share(parse_numbers(sample(cells.values, 200)).unreadable) < 0.1
     best = max(sorted(scores), key=lambda role: scores[role] or 0)
-    # A number of the item may be a price under another name, but takes more proof.
-    needed = _STEADY_PRICE + 0.2 if numeric and best == "item" else _STEADY
+    needed = STEADY_NUMBER if numeric and best == "item" else STEADY
     if wanted or (scores[best] or 0) >= needed:
         return best
     return "item" if "price" in words and _varies_little(events.item, cells) else None
 
 
-def _steadiness(
+def steadiness(
     owners: NDArray[np.int32], others: np.ndarray, codes: NDArray[np.int32]
 ) -> float | None:
     """How far an owner's events agree on a value: 1 always, 0 no more than any events do.

@@ -11,6 +11,10 @@ def _pattern(phrases: str) -> re.Pattern[str]:
     return re.compile(rf"(?<![^_])({phrases.replace(' ', '|')})(s|e?d|ing)?(?![^_])")
 
 
+_IMPRESSION = (
+    "impression view_item_list product_list_view view_promotion shown exposure skip(ped)? dismiss "
+    "ignore"
+)
 # The first pattern that fits a name gives its weight, so undoing comes before doing.
 _NAME_PATTERNS = [
     (weight, _pattern(phrases))
@@ -19,8 +23,7 @@ _NAME_PATTERNS = [
         (NEGATIVE, "return refund cancel(l?ed|lation)? chargeback storno retoure hate"),
         (NEUTRAL, "remove[a-z]* removal delete abandon fail(ure)? void decline reject expire"),
         (NEUTRAL, "un_?(like|favou?rite|follow|subscribe|save|star|bookmark|hide|block|paid)"),
-        (NEUTRAL, "impression view_item_list product_list_view view_promotion shown exposure"),
-        (NEUTRAL, "skip(ped)? dismiss ignore error"),
+        (NEUTRAL, f"{_IMPRESSION} error"),
         (PLAIN, "view_cart cart_view"),
         (PURCHASE, "checkout_complete"),
         (3.0, "[a-z]*checkout add_payment_info add_shipping_info payment_info"),
@@ -92,6 +95,15 @@ def usual_weight(key: str) -> float | None:
         if not about_another and not (strangers and _MANY_MEANINGS.fullmatch(found[0])):
             return weight
     return None
+
+
+def means_shown(key: str) -> bool:
+    """
+    >>> [means_shown(key) for key in ("ad_impression", "skipped", "not_clicked", "not_shown")]
+    [True, True, True, False]
+    """
+    words = re.sub(r"\W+", "_", key[:100])
+    return bool(_pattern("click" if _NEGATION.search(words) else _IMPRESSION).search(words))
 
 
 def status_weight(key: str) -> float | None:

@@ -7,14 +7,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys.config.reading import DataConfig
+from recsys.data.details import POSITION
 from recsys.errors import InputError
+from recsys.ingest.context import PACKED, context_sources, find_context
 from recsys.ingest.infer import column_choice
 from recsys.ingest.infer.event_values import kind_by_name
 from recsys.ingest.infer.flags import check_unused_flags, event_flags
 from recsys.ingest.infer.id_checks import checked_column, row_keys
 from recsys.io import names
 from recsys.io.header import SHAPE
-from recsys.io.live_log import LEARNED_FROM
+from recsys.io.live_log import is_live_log
 from recsys.io.parse.numbers import as_digits, parse_numbers
 from recsys.io.parse.text import (
     as_text,
@@ -39,6 +41,8 @@ _WITHOUT = {
     "event": "its rows are plain events, and none is a return by its name",
     "value": "no rating or quantity counts",
     "status": "every order counts as it was placed",
+    "position": "all that was shown counts as on top",
+    "amount": "its events have no amount",
 }
 
 
@@ -49,14 +53,17 @@ def infer_roles(table: RawTable, config: DataConfig) -> tuple[Roles, Flags]:
     if len(set(roles.values())) < len(roles):
         pairs = listing(f"data.{role}={column}" for role, column in roles.items())
         raise InputError(f"The settings {pairs} give one column two roles. Name one for each.")
-    roles = _complete(table, roles, [role for role in ROLES if given[role] is None])
+    named = filter(None, [config.request, config.position, *(config.context or ())])
+    reserved = {names.find(name, columns) for name in named} - {*roles.values()}
+    wanted = [role for role in ROLES if given[role] is None]
+    roles = _complete(table.without(*reserved), roles, wanted)
     for role in (role for role in ("user", "item") if not given[role]):
         roles[role] = checked_column(table, roles, role)
     is_rated = kind_by_name(roles.get("value", "")) == "rating"
     if given["event"] is not None or is_rated:
         return roles, ()
     fixed = [column for role, column in roles.items() if given[role] or role in ROLES[:3]]
-    flags = event_flags(table, [column for column in table.columns if column not in fixed], roles)
+    flags = event_flags(table, [c for c in columns if c not in (*fixed, *reserved)], roles)
     if flags and "event" in roles and len(encode(table.columns[roles["event"]]).values) > 1:
         flags = ()
     if not flags and given["value"] is None:
@@ -78,16 +85,19 @@ def later_roles(table: RawTable, schema: Schema) -> tuple[Roles, Weighting]:
         tuple(filter(None, (names.find(name, columns) for name in trained)))
         for trained in (schema.weighting.flags, schema.weighting.refunds)
     )
-    roles = _complete(table, roles, [r for r in ROLES[:3] if r in found and r not in roles])
+    roles |= _complete(table, roles, [r for r in ROLES[:3] if r in found and r not in roles])
     # A column that training saw and did not use stays unused. A server's log has its own columns,
     # and without its `event`, all that was shown would pass for chosen.
-    is_users_own = table.headed and columns != LEARNED_FROM
+    is_users_own = table.headed and not is_live_log(columns)
     seen = [*schema.header, *schema.columns.values()] if is_users_own else []
-    new = [c for c in columns if not names.find(c, seen) and c not in roles.values()]
-    for role in ROLES[3:]:
+    taken = [*roles.values(), *context_sources(schema, columns)]
+    new = [c for c in columns if not names.find(c, seen) and c not in taken]
+    for role in (*ROLES[3:], *(column_choice.LIST_ROLES if POSITION in schema.details else ())):
         if role not in roles and (column := _stand_in(table, role, new, schema)):
             roles[role] = column
             new.remove(column)
+    if schema.value_is_amount and "amount" not in roles and is_live_log(columns):
+        roles["amount"], new = "value", [c for c in new if c != "value"]
     table.notices += _lacking(table, roles, schema, new)
     refunds = tuple(dict.fromkeys(refunds + column_choice.refund_columns(table, roles)))
     return roles, Weighting(flags=() if "event" in roles else flags, refunds=refunds)
@@ -118,6 +128,11 @@ def _lacking(table: RawTable, roles: Roles, schema: Schema, new: list[str]) -> l
     lacking = [name for name in schema.weighting.flags if not names.find(name, table.columns)]
     if lacking and "event" not in roles:
         notices.append(f"{table.name} has no column {listing(lacking)}, so no row is that event.")
+    lacking = [each.name for each in schema.context if not find_context(each.name, table.columns)]
+    if lacking and PACKED not in table.columns:
+        notices.append(
+            f"{table.name} has no column {listing(lacking)}, so that context is unknown."
+        )
     if new := [c for c in new if has_cells(table.columns[c])]:
         notices.append(f"{table.name}: training had no column {listing(new)}, so it is not used.")
     return notices
@@ -193,7 +208,7 @@ def _check_files(table: RawTable, roles: Roles) -> None:
                 f"{file} has no column {listing(lacking)}, unlike the files beside it. "
                 "Add it, or use a glob that matches only the event files."
             )
-        if lacking := [c for r, c in roles.items() if r != "basket" and c in absent]:
+        if lacking := [c for r, c in roles.items() if r in ROLES[:-1] and c in absent]:
             table.notices.append(
                 f"{file} has no column {listing(lacking)}, so its rows are plain events."
             )
