@@ -17,6 +17,7 @@ def data_facts(summary: dict[str, Any]) -> dict[str, list[str]]:
     sizes = (counted(summary[f"{noun}s"], noun) for noun in ("event", "user", "item"))
     roles = summary["columns"] | ({"title": summary["title"]} if summary["title"] else {})
     weights = summary["event_weights"].items()
+    context = summary.get("context", {})  # A run of an earlier release has none.
     facts = {
         "Kept": [", ".join(sizes)],
         "Left out": _left_out(summary) or [f"none of {counted(summary['rows_read'], 'row')}"],
@@ -24,6 +25,8 @@ def data_facts(summary: dict[str, Any]) -> dict[str, list[str]]:
         "Columns": _joined(f"{role} = {name}" for role, name in roles.items()),
         "Event weights": _joined(f"{name} = {weight:g}" for name, weight in weights),
         "Values": _values(summary),
+        "Shown": [counted(shown, "impression")] if (shown := summary.get("impressions")) else [],
+        "Context": _joined(f"{name} ({counted(n, 'value')})" for name, n in context.items()),
         "Item table": _table(summary["tables"].get("items")),
         "Item features": _features(summary["item_features"]),
         "User table": _table(summary["tables"].get("users")),

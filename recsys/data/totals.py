@@ -54,7 +54,7 @@ class EventTotals:
             lengths.append(np.bincount(events.user))
             successes += int((events.weight > 0).sum())
             dislikes += int((events.weight < 0).sum())
-            impressions += np.count_nonzero(events.details.get(POSITION, ()))
+            impressions += int(np.count_nonzero(events.details.get(POSITION, ())))
             for name, values in events.details.items():
                 details[name].update(np.ascontiguousarray(values).ravel().data)
             if events.time is not None and len(events):
@@ -63,7 +63,7 @@ class EventTotals:
                 times_vary |= bool(np.diff(events.time)[np.diff(events.user) == 0].any())
         user_ids, span = pa.concat_arrays(users), (min(ends), max(ends)) if ends else None
         digest = _digest(user_ids, items, stored, details)
-        counts, feedback = np.concatenate(lengths), (successes, dislikes, int(impressions))
+        counts, feedback = np.concatenate(lengths), (successes, dislikes, impressions)
         return cls(user_ids, items.sort(), counts, span, times_vary, *feedback, digest)
 
 

@@ -111,9 +111,13 @@ def _why_no_taste(column: Column, feature: Feature) -> str | None:
     is_name = mostly(matches(values, r"^\p{Lu}[\pL.'-]*,?( [\pL.'-]+){1,3}$"))
     # Under a telling heading, half may share a name. Otherwise it takes more: cities look alike.
     is_own = own > 0.5 if key.endswith("name") else own > 0.9 and filled >= 10 and is_name
-    if _PERSONAL.search(key) or (is_own and not feature.is_numeric):
+    if is_personal(key) or (is_own and not feature.is_numeric):
         return "names a person"
     return "the arm of an experiment" if is_arm(column.name, cells) else None
+
+
+def is_personal(name: str) -> bool:
+    return _PERSONAL.search(names.key(name)) is not None
 
 
 def is_arm(name: str, cells: DictColumn) -> bool:

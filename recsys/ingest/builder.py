@@ -16,6 +16,7 @@ from recsys.ingest.hidden import hidden_columns, hidden_items, hide_unlisted
 from recsys.ingest.infer.column_choice import LIST_ROLES
 from recsys.ingest.infer.detail_columns import with_details
 from recsys.ingest.infer.event_columns import log_attributes
+from recsys.ingest.infer.event_values import kind_by_name
 from recsys.ingest.infer.roles import ROLES
 from recsys.ingest.log_cleaning import CleanedLog
 from recsys.ingest.log_parsing import ParsedBatches, infer_layout
@@ -97,6 +98,7 @@ def _parse_log(
     layout, sample = infer_layout(stored, config)
     parsed = ParsedBatches(stored, layout, NumberReader.thinned(sample, config.decimal))
     roles, signals = layout.roles, parsed.parse_signals(config)
+    config = _with_amounts_unrated(settings, roles.get("value"))
     weighting = infer_weighting(table, roles, layout.weighting, signals, config)
     schema = Schema(
         columns=roles,
@@ -146,6 +148,17 @@ def _parse_log(
         table.notices.append(f"data.ignore_items names {listing(unmatched)}, which no row has.")
     schema = schema.model_copy(update={"user_ids": forms["user"], "item_ids": forms["item"]})
     return parsed, ids, schema, tables
+
+
+def _with_amounts_unrated(config: Config, value: str | None) -> DataConfig:
+    """If the value column holds the objective's money, a sale of 5 among 10s is no poor rating."""
+    data = config.data
+    is_money = (
+        value and names.find(value, [config.objective.value or ""]) and not kind_by_name(value)
+    )
+    if is_money and not (data.value_kind or data.rating_scale):
+        return data.model_copy(update={"value_kind": "quantity"})
+    return data
 
 
 def _with_guests_missing(

@@ -1,6 +1,8 @@
 """Codes for what describes the moment of an event or a request, such as the device."""
 
 import json
+import re
+import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -10,22 +12,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from recsys.data.requests import positions_in
 from recsys.errors import InputError
 from recsys.io import names
 from recsys.io.arrow import cell_text
-from recsys.io.parse.ids import clean_ids
-from recsys.io.parse.numbers import as_digits, parse_numbers
-from recsys.io.parse.text import DictColumn, encode, without
+from recsys.io.parse.numbers import parse_numbers
+from recsys.io.parse.text import DictColumn, encode
 from recsys.io.table import RawTable
 from recsys.messages import quoted, suggest_column
-from recsys.schema import ContextColumn, IdFormat, Schema
+from recsys.schema import ContextColumn, Schema
 
 Codes = NDArray[np.int16]
 Moment = Mapping[str, Any]
 """Values by the names of their context columns."""
 PACKED = "context"
 """The column that may hold a JSON object with all of them, as in a server's log."""
+_SYNONYMS = {"true": "1", "yes": "1", "false": "0", "no": "0", "null": None, "nan": None}
 
 
 def context_codes(moments: Sequence[Moment | None], schema: Schema) -> Codes:
@@ -98,15 +99,16 @@ def unpacked(texts: pa.Array) -> list[Moment]:
     return list(map(decoded, texts.to_pylist()))
 
 
-def folded(values: pa.Array) -> pa.Array:
+def folded(value: str) -> str | None:
     """One spelling for a value, whatever its case and spacing, and however it was saved.
 
-    >>> folded(pa.array(["Smart TV", "smart_tv", "2.0", "TRUE", "NULL"])).to_pylist()
-    ['smarttv', 'smarttv', '2', '1', None]
+    >>> [folded(value) for value in ("Smart TV", "smart_tv", "-2,50", "TRUE", "NULL")]
+    ['smarttv', 'smarttv', '-2.5', '1', None]
     """
-    values = clean_ids(without(as_digits(values), ("null", "nan")), IdFormat(guarded=True))
-    values = pc.utf8_lower(pc.utf8_normalize(values, "NFKC"))
-    return pc.replace_substring_regex(values, r"(\S)[\s_]+|(\pL)-", r"\1\2")
+    text = unicodedata.normalize("NFKC", value).casefold().removeprefix("'")
+    if re.fullmatch(r"-?\d{1,15}([.,]\d+)?", text):
+        return f"{float(text.replace(',', '.')):.15g}"
+    return _SYNONYMS.get(text, re.sub(r"[\s_-]+", "", text) or None)
 
 
 def _values_of(moments: Sequence[Moment | None], name: str) -> pa.Array:
@@ -117,8 +119,9 @@ def _values_of(moments: Sequence[Moment | None], name: str) -> pa.Array:
 
 def _coded(cells: DictColumn, column: ContextColumn) -> Codes:
     if column.values:
-        codes = positions_in(pa.array(column.values), folded(cells.values)) + 1
-    else:
-        numbers = parse_numbers(cells.values).values
-        codes = (np.searchsorted(column.edges, numbers, "right") + 1) * np.isfinite(numbers)
-    return cells.spread(codes.astype(np.int16), 0)
+        places: dict[str | None, int] = {value: n for n, value in enumerate(column.values, 1)}
+        codes = [places.get(folded(value), 0) for value in cells.values.to_pylist()]
+        return cells.spread(np.array(codes, np.int16), 0)
+    numbers = parse_numbers(cells.values).values
+    buckets = (np.searchsorted(column.edges, numbers, "right") + 1) * np.isfinite(numbers)
+    return cells.spread(buckets.astype(np.int16), 0)

@@ -69,7 +69,7 @@ def _value_column(name: str, schema: Schema, items: pa.Table) -> str:
     cells = items[column] if column in items.column_names else pa.nulls(0)
     if not pa.types.is_floating(cells.type) or cells.null_count == len(cells):
         raise InputError(
-            f"The item column {quoted(column)}, which objective.value names, is not read as "
-            f"numbers. Name another or, if it holds some, set features.types.{column}=number."
+            f"The column {quoted(column)}, which objective.value names, is not read as amounts. "
+            f"Name another or, if the items have numbers there, set features.types.{column}=number."
         )
     return column

@@ -209,18 +209,12 @@ def _fits(table: RawTable, column: str, role: str) -> bool:
             doubtful = True
         return look_like_times(cells) if doubtful else not look_like_clocks(cells)
     if role == "request":
-        # In some logs an `impression_id` names one item's showing, or `impression` is a flag.
-        return rank == 0 or not (flags.is_flag(table.columns[column]) or _is_row_id(table, column))
+        return not (len(cells) and flags.is_flag(table.columns[column]))
     if role == "position":
         return mostly(matches(cells, r"^-?\d{1,5}([.,]0+)?$"))
     if role == "event":
         return rank == 0 or look_like_events(cells)
     return rank == 0 or not len(cells) or look_like_numbers(cells)
-
-
-def _is_row_id(table: RawTable, column: str) -> bool:
-    counts = encode(table.columns[column]).counts()
-    return len(counts) == counts.sum() > 1
 
 
 def look_like_events(cells: pa.Array) -> bool:

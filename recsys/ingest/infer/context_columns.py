@@ -9,9 +9,10 @@ import pyarrow as pa
 from recsys.config import Config
 from recsys.data.arrays import pair_keys
 from recsys.errors import InputError
-from recsys.ingest.attributes import is_arm
+from recsys.ingest.attributes import is_arm, is_personal
 from recsys.ingest.context import PACKED, context_cells, folded, unpacked
 from recsys.ingest.infer import event_columns, flags
+from recsys.ingest.infer.column_choice import look_like_numbers
 from recsys.ingest.infer.event_columns import steadiness
 from recsys.ingest.infer.event_names import usual_weight
 from recsys.ingest.infer.roles import Roles
@@ -27,17 +28,19 @@ BUCKETS = 8
 """Of a column of numbers. Each must hold enough events to show what is chosen in it."""
 MOST_COLUMNS = 12
 """That are inferred. Each is stored with every event, and tested in training."""
+_ALWAYS = 0.99
+"""The steadiness of an item's own column. Less may be an item that suits one device."""
 _USUAL = names.word_set(
     "device platform os browser app mobile screen page surface placement widget channel referrer "
     "referer medium utm traffic environment weather temperature season holiday daypart mood "
-    "companion network connection context"
+    "companion network connection"
 )
 _NEVER = names.word_set(
     "dwell duration spent seconds secs sec ms minutes elapsed length scroll depth progress percent "
     "percentage pct completion views clicks count quantity qty amount total subtotal revenue "
     "price cost margin profit tax fee discount coupon status payment paid shipping delivery "
     "fulfillment refund return reason outcome result response reward label target rating score "
-    "review next exit end position rank index time timestamp date day week month year"
+    "review ip next exit end position rank index time timestamp date day week month year"
 )
 """What is known only after the choice, or tells the time."""
 _HINTS_AGAINST = names.word_set(
@@ -56,15 +59,16 @@ def infer_context(
     if config.data.context is not None:
         given = (_required(name, table, free) for name in config.data.context)
         return tuple(_given(name, table) for name in dict.fromkeys(given))
-    judge, found = _Judge(table, roles), []
+    judge, found = _Judge(table, roles), list[ContextColumn]()
     claimed = [*config.features.types, *config.features.ignore, config.data.title or ""]
-    is_usual = {n: n in keys or bool(_USUAL & {*names.words(n)}) for n in free}
+    is_usual = {name: name in keys or _has_usual_name(name) for name in free}
     for name in sorted(free, key=lambda name: not is_usual[name]):
         if names.find(name, claimed) or not _may_be_context(name, is_usual[name], "time" in roles):
             continue
-        cells = context_cells(table, name).map(folded)
-        if (column := _with_few_codes(name, cells)) and judge.is_context(cells, is_usual[name]):
-            found += [] if is_arm(name, cells) else [column]
+        cells = context_cells(table, name).sorted()
+        column = None if is_arm(name, cells) else _inferred(name, cells)
+        if column and judge.is_context(cells, column, is_usual[name]):
+            found.append(column)
         if len(found) == MOST_COLUMNS:
             break
     return tuple(sorted(found, key=lambda column: column.name))
@@ -89,44 +93,60 @@ def _required(name: str, table: RawTable, free: list[str]) -> str:
 
 
 def _given(name: str, table: RawTable) -> ContextColumn:
-    cells = context_cells(table, name).map(folded)
-    if not len(cells.values):
-        raise InputError(
-            f"{table.name}, column {quoted(name)} is empty. Take it out of data.context."
-        )
-    return _column(name, cells)
+    cells = context_cells(table, name).sorted()
+    if column := _buckets(name, cells):
+        return column
+    if values := _commonest(cells):
+        return ContextColumn(name=name, values=tuple(sorted(values)))
+    raise InputError(f"{table.name}, column {quoted(name)} is empty. Take it out of data.context.")
+
+
+def _inferred(name: str, cells: DictColumn) -> ContextColumn | None:
+    """None if the column is constant, or its values seldom recur."""
+    if column := _buckets(name, cells):
+        return column
+    values = _commonest(cells)
+    covered = sum(values.values())
+    if len(values) > 1 and covered > max(0.8 * cells.counts().sum(), 2 * len(values)):
+        return ContextColumn(name=name, values=tuple(sorted(values)))
+    return None
+
+
+def _buckets(name: str, cells: DictColumn) -> ContextColumn | None:
+    """For a column of many numbers, which are no codes."""
+    is_code = names.words(name)[-1:] in (("id",), ("code",))
+    if len(cells.values) <= MOST_VALUES or is_code or not look_like_numbers(sample(cells.values)):
+        return None
+    numbers = cells.spread(parse_numbers(cells.values).values, np.nan)
+    shares = np.arange(1, BUCKETS) / BUCKETS
+    edges = np.quantile(numbers[np.isfinite(numbers)], shares, method="lower")
+    return ContextColumn(name=name, edges=tuple(np.unique(edges).tolist()))
+
+
+def _commonest(cells: DictColumn) -> dict[str, int]:
+    """The values that get a code, and how many rows have each."""
+    counts, totals = cells.counts(), Counter[str]()
+    spellings = np.argsort(-counts, kind="stable")[: 30 * MOST_VALUES]
+    for text, count in zip(
+        cells.values.take(spellings).to_pylist(), counts[spellings], strict=True
+    ):
+        if value := folded(text):
+            totals[value] += int(count)
+    return dict(totals.most_common(MOST_VALUES))
+
+
+def _has_usual_name(name: str) -> bool:
+    return name.rpartition(".")[0] == PACKED or bool(_USUAL & {*names.words(name)})
 
 
 def _may_be_context(name: str, is_usual: bool, timed: bool) -> bool:
     words = set(names.words(name))
     if words & _NEVER or (timed and words & _OF_THE_TIME) or names.is_unnamed(name):
         return False
-    has_role = any(names.rank(name, role) is not None for role in names.ROLE_NAMES)
-    is_other = event_columns.names_a_subject(name) or words & _HINTS_AGAINST or has_role
+    if is_personal(name) or any(names.rank(name, role) is not None for role in names.ROLE_NAMES):
+        return False
+    is_other = event_columns.names_a_subject(name) or words & _HINTS_AGAINST
     return is_usual or not (is_other or usual_weight(flags.flag_name(name)) is not None)
-
-
-def _column(name: str, cells: DictColumn) -> ContextColumn:
-    """Buckets for many numbers, and otherwise the commonest values."""
-    cells = cells.sorted()
-    if len(cells.values) > MOST_VALUES and names.words(name)[-1:] not in (("id",), ("code",)):
-        numbers = parse_numbers(cells.values).values[cells.codes[cells.codes >= 0]]
-        if mostly(np.isfinite(numbers)):
-            shares = np.arange(1, BUCKETS) / BUCKETS
-            edges = np.quantile(numbers[np.isfinite(numbers)], shares, method="lower")
-            return ContextColumn(name=name, edges=tuple(np.unique(edges).tolist()))
-    commonest = np.sort(np.argsort(-cells.counts(), kind="stable")[:MOST_VALUES])
-    return ContextColumn(name=name, values=tuple(cells.values.take(commonest).to_pylist()))
-
-
-def _with_few_codes(name: str, cells: DictColumn) -> ContextColumn | None:
-    """None if the column is constant, or its values seldom recur."""
-    counts = cells.counts()
-    if len(counts) < 2:
-        return None
-    column, covered = _column(name, cells), np.sort(counts)[-MOST_VALUES:].sum()
-    is_few = covered > 0.8 * counts.sum() and counts.sum() >= 2 * len(counts)
-    return column if column.edges or is_few else None
 
 
 class _Judge:
@@ -140,23 +160,24 @@ class _Judge:
         wanted = ("user", "item", "time", "event", "value")
         return {r: encode(self._table.columns[c]) for r, c in self._roles.items() if r in wanted}
 
-    def is_context(self, cells: DictColumn, is_usual: bool) -> bool:
-        """Under a usual name it only must not be the item's, as a game's `platform` is."""
+    def is_context(self, cells: DictColumn, column: ContextColumn, is_usual: bool) -> bool:
+        """A usual name needs no proof, unless it is the item's, as a game's `platform` is."""
         users, items = self._cells["user"].codes, self._cells["item"].codes
         known = (users >= 0) & (items >= 0)
         if not (known & (cells.codes >= 0)).any():
             return False
         of_item = steadiness(items[known], users[known], cells.codes[known])
-        if is_usual:
-            return (of_item or 0) < event_columns.STEADY
+        if is_usual and column.values:
+            return (of_item or 0) < _ALWAYS
         occasions = self._cells.get("time", self._cells["item"]).codes
         of_user = steadiness(users[known], occasions[known], cells.codes[known])
+        is_number = look_like_numbers(sample(cells.values, 200))
         return (
             of_item is not None
-            and of_item < event_columns.STEADY_NUMBER
+            and of_item < (event_columns.STEADY_NUMBER if is_number else event_columns.STEADY)
             and of_user is not None
             and of_user < event_columns.STEADY
-            and not self._follows_the_choice(cells)
+            and (is_usual or not self._follows_the_choice(cells))
         )
 
     def _follows_the_choice(self, cells: DictColumn) -> bool:
