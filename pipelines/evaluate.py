@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from recsys.data.dataset import Events
 from recsys.data.histories import NO_TIME, Histories
+from recsys.data.impressions import impressions_of, with_attention
 from recsys.data.overlap import already_stored
 from recsys.data.time_scales import HOUR
 from recsys.errors import InputError
@@ -16,6 +17,7 @@ from recsys.evaluation import other_systems
 from recsys.evaluation.holdout import Holdout
 from recsys.evaluation.later import MOST_USERS, later_holdout
 from recsys.evaluation.results import Interval, LaterEvaluation, ListFaults, OtherSystem
+from recsys.evaluation.scenarios import HeldOutLog
 from recsys.evaluation.uncertainty import verdict
 from recsys.ingest.ranked_lists import read_ranked_lists
 from recsys.ingest.read import TableInput, read_later_log
@@ -29,6 +31,7 @@ from recsys.serving.registry.locate import locate
 from recsys.storage import Location
 
 if TYPE_CHECKING:
+    from recsys.serving.engine.catalogue import Catalogue
     from recsys.serving.engine.service import Service
 
 _REMEDY = "Give events of more days."
@@ -64,9 +67,13 @@ def evaluate(
 
         bundle = open_bundle(folder, manifest)
         service = Service(bundle, RecommendationPipeline(catalogue_of(bundle), Rules()))
-    holdout, user_ids, item_ids, known = _holdout(service, read)
+    holdout, catalogue, item_ids, known = _holdout(service, read)
+    user_ids, pipeline = (
+        read.user_ids.take(holdout.users),
+        RecommendationPipeline(catalogue, Rules()),
+    )
     with progress.stage("Scoring", len(holdout)) as task:
-        scored = score(lambda _: service.pipeline, holdout, task.advance)
+        scored = score(lambda _: pipeline, holdout, task.advance)
     result = compare(scored, holdout, service.catalogue, _REMEDY)
     notices = [*read.notices, *_method_notices(read, manifest.serving)]
     if len(holdout) < len(read.user_ids):
@@ -154,16 +161,17 @@ def _fault_notices(name: str, faults: ListFaults, users: int) -> list[str]:
     ]
 
 
-def _holdout(service: "Service", events: Events) -> tuple[Holdout, pa.Array, pa.Array, int]:
-    """The scored users, their ids, each item row's id, and how many events the model has had."""
+def _holdout(service: "Service", events: Events) -> tuple[Holdout, "Catalogue", pa.Array, int]:
+    """The scored users, their catalogue, each row's id, and how many events the model has had."""
     rows = service.catalogue.rows_of(events.item_ids.to_pylist())
     # An item that the model does not know is still relevant, and one that every system misses.
     item_ids = pa.concat_arrays([service.catalogue.ids, events.item_ids.filter(rows < 0)])
     rows[rows < 0] = len(service.catalogue) + np.arange((rows < 0).sum())
     config, known = service.bundle.manifest.serving, service.requests(events.user_ids)
     times = np.full(len(events), NO_TIME) if events.time is None else events.time
-    later = Histories.pack(len(known), events.user, rows[events.item], times, events.weight)
-    later, stored = later.without_neutral(), 0
+    columns = rows[events.item], times, events.weight
+    told = Histories.pack(len(known), events.user, *columns, details=events.details)
+    later, stored = told.without_neutral(), 0
     if config.end is None or events.time is None:
         is_stored = already_stored(known.histories, later)
         if len(is_stored) and is_stored.all():
@@ -172,5 +180,26 @@ def _holdout(service: "Service", events: Events) -> tuple[Holdout, pa.Array, pa.
     whole = known.histories.extended(later, config.end)
     is_later = whole.later_events() < (whole.lengths - known.histories.lengths)[whole.owner]
     users = replace(known, histories=whole)
-    holdout = later_holdout(users, is_later, len(service.catalogue), config)
-    return holdout, events.user_ids.take(holdout.users), item_ids, stored
+    catalogue, objective, facts = service.catalogue, config.objective(), config.tasks.impressions
+    if objective.task != "shown" or facts is None:
+        holdout = later_holdout(users, is_later, len(catalogue), config, objective)
+        return holdout, catalogue, item_ids, stored
+    shown = with_attention(impressions_of(told), facts)
+    users = replace(
+        users, shown=(known.shown or Histories.empty(len(known))).extended(shown, config.end)
+    )
+    start = np.array([config.end])
+    held = HeldOutLog(users, is_later, start, len(catalogue), config.tasks, MOST_USERS)
+    holdout = held.shown_lists(objective)
+    if not len(holdout):
+        raise InputError(
+            "The model is judged on the lists that were shown, and these events have none of "
+            "which something was chosen. Give the impressions too."
+        )
+    catalogue = catalogue.extended(
+        item_ids[len(catalogue) :], service.bundle.manifest.data.item_features
+    )
+    catalogue = replace(
+        catalogue, exposure=catalogue.model.exposure.with_events(shown, later, facts)
+    )
+    return holdout.take(holdout.one_for_each_user()), catalogue, item_ids, stored

@@ -155,6 +155,7 @@ def _read(parent: Parent, config: Config, job: Job) -> _NewData:
         horizon=serving.horizon,
         by_session=serving.by_session,
         repeats=serving.repeats,
+        tasks=serving.tasks,
     )
     counts: results.UpdateCounts = {
         "new_events": len(new),

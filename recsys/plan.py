@@ -6,6 +6,8 @@ Training writes the plan. The service and the SavedModel's `recommend` both foll
 from collections.abc import Mapping
 from typing import Literal, Self
 
+from pydantic import Field
+
 from recsys.schema import Record
 
 SourceKind = Literal["nearest", "new", "global", "history"]
@@ -40,6 +42,8 @@ class PlannedSource(Record):
     """The feature that it orders by. A global source may have none but its own scores."""
     linked_events: int = 0
     """From how many of the latest events it follows the item-to-item matrix of its name."""
+    is_shared: bool = True
+    """If not, it proposes only for the objectives whose best items it has."""
 
 
 class RankingPlan(Record):
@@ -53,6 +57,8 @@ class RankingPlan(Record):
     """The last axis of `rules`: retrieval alone, and every baseline."""
     baselines: tuple[str, ...]
     """The scorers that are fair rivals on this log."""
+    rivals: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    """Those that take their place for an objective, by its key in `served`."""
 
     def with_budgets(self, budgets: Mapping[str, int]) -> Self:
         """Other budgets for `nearest` and `global` sources. The others' are part of the graph."""

@@ -14,6 +14,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from recsys.config import Config
+from recsys.data.tasks import ANY
 from recsys.framework import tf, tf_keras
 from recsys.models import DataSpec, RankerSpec, RankingModel, TwoTowerModel
 from recsys.recipe import Recipe, is_own, made, name_of
@@ -31,11 +32,11 @@ def describe(recipe: Recipe, config: Config) -> dict[str, str]:
     found: dict[str, str] = {}
     if is_own(recipe.retrieval):
         # Any sizes will do, as long as they are the same each time.
-        spec = DataSpec(2, 2, 2, 2, 0, 0, True, config.retrieval.dim or 2, config)
+        spec = DataSpec(2, 2, 2, 2, 1, 0, 0, True, config.retrieval.dim or 2, config)
         model = made(recipe.retrieval, spec, TwoTowerModel)
         found |= _model("retrieval", model, ("query_tower", "item_tower", "task"))
     if is_own(recipe.ranker):
-        columns = RankerSpec(("retrieval",), "retrieval", tf_keras.regularizers.L2(), config)
+        columns = RankerSpec(("retrieval",), {ANY: "retrieval"}, tf_keras.regularizers.L2(), config)
         found |= _model("ranker", made(recipe.ranker, columns, RankingModel), ("network", "task"))
     return found | _sources_and_features(recipe)
 

@@ -78,6 +78,12 @@ def news_run(runs):
     return _trained(runs / "news", logs.news(), epochs=1)
 
 
+@pytest.fixture(scope="session")
+def feed_run(runs):
+    events, items = logs.feed()
+    return _trained(runs / "feed", events, items=items.drop(columns=["poor", "suits"]))
+
+
 # These are loaded once in each process, so a test that changes one must load its own.
 @pytest.fixture(scope="session")
 def shop_model(shop_run):
@@ -92,6 +98,11 @@ def films_model(films_run):
 @pytest.fixture(scope="session")
 def news_model(news_run):
     return recsys.load(news_run)
+
+
+@pytest.fixture(scope="session")
+def feed_model(feed_run):
+    return recsys.load(feed_run)
 
 
 def _trained(out, events, epochs=4, **options):

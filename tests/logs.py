@@ -62,3 +62,32 @@ def sessions(count=1500, items=100, seed=0):
 def noise(events=8000, items=200, seed=0, users=500):
     rng = np.random.default_rng(seed)
     return _timed(*rng.integers(0, [users, items, 8 * 86_400], (events, 3)).T)
+
+
+def feed(users=400, lists=5000, seed=0):
+    """Lists of five over 80 days, with clicks and purchases. Also the 60 items, with the truth.
+
+    The `poor` items are shown most and on top, where people look, and are seldom chosen when seen.
+    An item is chosen six times as often on the device that it `suits`. `browser` is noise.
+    """
+    rng, numbers = np.random.default_rng(seed), np.arange(60)
+    poor, suits, price = numbers % 3 == 0, np.array(["phone", "tv"])[numbers % 2], 5.0 + numbers
+    shown = np.argsort(rng.gumbel(size=(lists, 60)) + 1.2 * poor, 1)[:, -5:]
+    order = np.argsort(rng.normal(size=shown.shape) - 1.5 * poor[shown], 1)
+    item, request = np.take_along_axis(shown, order, 1).ravel(), np.arange(lists).repeat(5)
+    position, device = np.tile(np.arange(1, 6), lists), rng.choice(["phone", "tv"], lists)[request]
+    rows = _timed(rng.integers(users, size=lists)[request], item, 1380 * request).assign(
+        event="impression",
+        request_id=np.char.add("r", request.astype(str)),
+        position=position,
+        device=device,
+        browser=rng.choice(["a", "b", "c"], lists)[request],
+    )
+    appeal = np.where(poor[item], 0.3, 0.9) * np.where(suits[item] == device, 1, 1 / 6)
+    clicks = rows[rng.random(len(rows)) < appeal / position]
+    clicks = clicks.assign(event="click", time=clicks.time + pd.Timedelta(seconds=9))
+    bought = clicks[rng.random(len(clicks)) < 0.4]
+    bought = bought.assign(event="purchase", time=bought.time + pd.Timedelta(minutes=2))
+    items = {"item_id": np.char.add("i", numbers.astype(str)), "price": price}
+    events = pd.concat([rows, clicks, bought]).sort_values("time", kind="stable", ignore_index=True)
+    return events, pd.DataFrame(items).assign(poor=poor, suits=suits)

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from recsys.data.arrays import find
 from recsys.data.ranking_examples import RankingExamples
+from recsys.data.tasks import Objective
 from recsys.evaluation.ground_truth import GroundTruth
 from recsys.evaluation.holdout import Holdout
 from recsys.evaluation.scoring import score
@@ -20,7 +21,9 @@ REQUEST_SHARE = 1 / 4
 """The last of a holdout's requests. Its first ones may be kept for validation."""
 
 
-def hidden_item_examples(snapshot: Snapshot, holdout: Holdout) -> RankingExamples | None:
+def hidden_item_examples(
+    snapshot: Snapshot, holdout: Holdout, objective: Objective
+) -> RankingExamples | None:
     """Some requests again, with a part of the items known by their features alone.
 
     A hidden item has no counts, links or trained id, and is in no history: it is served as an
@@ -30,7 +33,7 @@ def hidden_item_examples(snapshot: Snapshot, holdout: Holdout) -> RankingExample
     places = places[holdout.moments[places] == 0]
     if "content" not in snapshot.weights or not len(places):
         return None
-    pipeline, known = snapshot.pipeline(), len(snapshot.catalogue)
+    pipeline, known = snapshot.pipeline(objective=objective), len(snapshot.catalogue)
     rng = np.random.default_rng([snapshot.data.config.seed, snapshot.period])
     hidden = np.sort(rng.permutation(known)[: min(round(HIDDEN_SHARE * known), MOST_HIDDEN)])
     catalogue = pipeline.catalogue

@@ -67,8 +67,8 @@ def export(
             raise OSError(code, os.strerror(code)) from error
         raise
     pq.write_table(catalogue.table, draft / manifest.ITEMS)
-    histories = data.shards.until(data.last)
-    write_users(draft / manifest.USERS, data.users, histories, data.has_features, forgotten)
+    histories, shown = data.shards.until(data.last), data.shown_until(data.last)
+    write_users(draft / manifest.USERS, data.users, histories, data.has_features, forgotten, shown)
     files = manifest.checksums(draft)
     contents = manifest.Manifest.model_validate(
         {
@@ -94,7 +94,7 @@ def export(
 
 
 def _compare(snapshot: Snapshot, reloaded: Service) -> None:
-    data, trained = snapshot.data, snapshot.pipeline()
+    data, trained = snapshot.data, snapshot.pipeline(objective=snapshot.data.objectives[0])
     users = np.sort(data.active(data.last, CHECKED_USERS))
     ids: pa.Array = data.users.column(0).take(users).combine_chunks()
     reloaded.bundle.users.cache_bytes = 0

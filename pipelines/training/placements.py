@@ -11,6 +11,7 @@ from typing import Self, cast
 import numpy as np
 
 from recsys.data.ranking_examples import RankingExamples
+from recsys.data.tasks import Objective
 from recsys.evaluation import audience
 from recsys.evaluation.audience import AudienceHoldout, PairExamples, fit_audience, rival_model
 from recsys.evaluation.baskets import BASKET_PLACEMENTS, basket_holdout
@@ -18,6 +19,7 @@ from recsys.evaluation.comparison import compare, compare_by_item
 from recsys.evaluation.holdout import Holdout
 from recsys.evaluation.metrics import NDCG, accuracy
 from recsys.evaluation.results import PlacementResult, Served
+from recsys.evaluation.scenarios import Scenario
 from recsys.evaluation.scoring import ScoredHoldout, score
 from recsys.evaluation.selection import choose_served, overruled
 from recsys.pipelines.training.context import Context
@@ -92,8 +94,8 @@ def select(
     """`snapshot` is that of the last of the `windows`, with the main ranker."""
     trainer = RankerTrainer(snapshot, context, "cart_ranker")
     epochs = min(CART_EPOCHS, snapshot.data.config.ranker.epochs)
-    earlier, last = [window.carts for window in windows[:-1]], windows[-1]
-    cart = trainer.select(earlier, [last.carts], last.baskets, epochs)
+    of_carts, carts = Scenario(Objective()), [[window.carts] for window in windows]
+    cart = trainer.select({of_carts: carts}, {of_carts: windows[-1].baskets}, epochs)
     snapshot = snapshot.with_ranker("rank_cart", cart.ranker)
     snapshot = replace(
         snapshot, served=snapshot.served | dict.fromkeys(BASKET_PLACEMENTS, cart.served["name"])
@@ -155,10 +157,10 @@ def _select_audience(windows: list[PlacementWindow]) -> tuple[AudienceModel, Ser
 
 
 def _holdouts(snapshot: Snapshot, users: Holdout, baskets: Holdout) -> dict[Placement, Holdout]:
-    """Where people do not repeat, the main list is the discover placement."""
+    """Only a plain main list that may hold repeats needs a discover placement beside it."""
     places = np.arange(len(baskets))
     found: dict[Placement, Holdout] = {}
-    if snapshot.data.repeats:
+    if snapshot.data.objectives[0].is_plain and snapshot.data.repeats:
         found["discover"] = users.only_new().head(MOST_USERS)
     return found | {
         placement: baskets.take(places[part]) for placement, part in BASKET_PLACEMENTS.items()

@@ -15,6 +15,7 @@ from recsys.data.split import TRAIN
 from recsys.errors import InputError
 from recsys.export.checks import alike, check_exportable, check_feature, check_source
 from recsys.export.signatures import Architecture
+from recsys.export.task_design import blank_details
 from recsys.framework import tf
 from recsys.graph.batch import RequestBatch
 from recsys.graph.tables import Table, Tables, as_tensor
@@ -76,6 +77,7 @@ def _check_served_alike(model: RetrievalModel, snapshot: Snapshot) -> None:
     events = query["history"][mask] - 1, np.zeros(mask.sum(), np.int64), query["weights"][mask]
     histories = Histories.pack(len(users), np.nonzero(mask)[0], *events)
     requests = Requests(histories, data.user_features.take(users), data.has_features[users])
+    requests = replace(requests, context=query["context"])
     # In another order, which shows a tower that reads the id's index as a number.
     catalogue, order = snapshot.catalogue, np.roll(np.arange(len(users)), 1)
     served = catalogue.model.encode_query(requests.take(order), catalogue.new_items)
@@ -132,6 +134,7 @@ def _check_sources_and_features(
 def _batch(architecture: Architecture, tables: Tables, requests: Requests) -> RequestBatch:
     """With one new item, which has no attributes."""
     inputs = request_tensors(requests) | {"counts": tables["counts"], "now": tables["end"]}
+    inputs |= blank_details(architecture.profile.tasks, inputs, tables)
     inputs["new_items"] = tf.zeros([1, architecture.towers.content_width])
     # Any unit vectors will do, as long as a request has its own.
     inputs["queries"] = tf.eye(len(requests), architecture.towers.dim)

@@ -1,8 +1,8 @@
 """Trains the ranker on the candidates of windows that retrieval and the counts have not seen."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -10,31 +10,42 @@ import numpy as np
 from recsys.data.arrays import FloatArray
 from recsys.data.ranking_examples import RankingExamples
 from recsys.evaluation.holdout import Holdout
-from recsys.evaluation.metrics import NDCG, RECALL, accuracy, top
+from recsys.evaluation.metrics import NDCG, RECALL, accuracy
+from recsys.evaluation.objectives import TRUSTED_LISTS, choose_for_objective
 from recsys.evaluation.results import Served
+from recsys.evaluation.scenarios import Scenario
 from recsys.evaluation.scoring import score
 from recsys.evaluation.selection import ValidationSet, blend_of, overruled, select
+from recsys.features.exposure import IGNORED
 from recsys.features.groups import OF_TRAINED_IDS
 from recsys.framework import tf, traceable
 from recsys.models.base import weights_of
-from recsys.models.ranking import PADDING_SCORE
-from recsys.models.ranking_data import packed_features, ranking_dataset, unpack_features
+from recsys.models.ranking_data import (
+    list_inputs,
+    packed_features,
+    ranking_dataset,
+    unpack_features,
+)
 from recsys.pipelines.training.context import Context
 from recsys.pipelines.training.fit import EarlyStopping, Fit, FitHistory, compile_model, run_fit
+from recsys.pipelines.training.ranker_lists import (
+    RankerLists,
+    Windows,
+    chooses_mostly_new_items,
+    retraining_examples,
+)
 from recsys.pipelines.training.schedules import WeightDecay, decaying
 from recsys.pipelines.training.snapshot import Snapshot, TrainedRanker
 from recsys.plan import RankingPlan
 from recsys.sources.defaults import LEAN_BUDGETS
 
-VALIDATION_SHARE = 1 / 3
-"""Of a single window's users: enough to choose by, and the most are left to learn from."""
 FEWEST_EXAMPLES = 5
 """With fewer lists, a ranker could only learn noise."""
 LISTS_PER_STEP, FEWEST_STEPS, MOST_STEPS = 64, 32, 256
 """Of many examples, an epoch takes a sample: the ranker is small, and soon has learned."""
 PATIENCE, MARGIN = 2, 0.0005
 """Epochs to wait for the loss to fall by this share. The loss is steady, so the share is small."""
-RETRAINING_LISTS, RETRAINING_STEPS, FEWEST_EPOCHS = 1000, 192, 2
+RETRAINING_STEPS, FEWEST_EPOCHS = 192, 2
 """Rolling forward moves a trained ranker to the latest window without fitting its noise."""
 STANDARDISED_LISTS = 2000
 """Hundreds of thousands of candidates, which settle every mean."""
@@ -62,9 +73,21 @@ class SelectedRanker:
     """The users who chose it."""
     quality: np.ndarray
     """Its NDCG@10 for each of their requests."""
+    others: dict[str, Served] = field(default_factory=dict)
+    """For the other scenarios, by their keys in a bundle's `served`."""
 
-    def overruled(self, baseline: str) -> Self:
+    @property
+    def every_served(self) -> dict[str, Served]:
+        return self.others | {"recommend": self.served}
+
+    @property
+    def names(self) -> dict[str, str]:
+        return {key: each["name"] for key, each in self.every_served.items()}
+
+    def overruled(self, baseline: str, key: str = "recommend") -> Self:
         """Serve the baseline that the final list lost to in the test window."""
+        if key in self.others:
+            return replace(self, others=self.others | {key: overruled(self.others[key], baseline)})
         blend = blend_of(self.ranker.plan, baseline)
         ranker = replace(
             self.ranker, weights=[np.array(blend, np.float32), *self.ranker.weights[1:]]
@@ -72,7 +95,7 @@ class SelectedRanker:
         return replace(self, ranker=ranker, blend=blend, served=overruled(self.served, baseline))
 
     def added_to(self, snapshot: Snapshot) -> Snapshot:
-        served = snapshot.served | {"recommend": self.served["name"]}
+        served = snapshot.served | self.names
         return replace(snapshot.with_ranker("rank", self.ranker), served=served)
 
 
@@ -85,7 +108,7 @@ class RankerTrainer:
         stage = snapshot.module.stages["rank_cart" if name == "cart_ranker" else "rank"]
         self._plan, self._context, self._name = stage.plan, context, name
         self._settings, self._seed = snapshot.data.config.ranker, snapshot.data.config.seed
-        self._decay = WeightDecay()
+        self._tasks, self._decay = stage.design.tasks, WeightDecay()
         self._ranker = ranker = stage.new_ranker(self._decay)
         optimizer, self._rate = decaying(
             ranker.optimizer, self._settings.learning_rate, rate_factor
@@ -93,57 +116,103 @@ class RankerTrainer:
         compile_model(ranker, optimizer, context.debug)
         features = tf.TensorSpec([None, len(stage.plan.features)])
         self._score = traceable(lambda each: ranker(each)).get_concrete_function(features)
+        self._learned = self._tasks.objectives[: self._score.output_shapes[1]]
+        """A recipe's network may have a head for only the first objective."""
+        rated = (n for n, each in enumerate(self._learned) if each.task == "rating")
+        self._rating_head = next(rated, None)
 
     def select(
-        self,
-        earlier: list[RankingExamples],
-        last: list[RankingExamples],
-        latest: Holdout,
-        epochs: int,
+        self, windows: Mapping[Scenario, Windows], latest: Mapping[Scenario, Holdout], epochs: int
     ) -> SelectedRanker:
-        """Train until validation sees no more gain, and let it choose what to serve.
+        """Train until validation sees no more gain, and let it choose what serves each scenario.
 
-        `last` has the examples of the `latest` window, and then any that were made up from it.
+        The first is the main one. `latest` has the holdouts of the last of the `windows`.
         """
-        training, users, held = _train_validation_split(earlier, last, latest)
-        validation = ValidationSet(held, users.truth, self._plan)
-        history, scores = FitHistory(done=True), None
-        if min(sum(map(len, training)), len(held)) >= FEWEST_EXAMPLES:
-            self._standardise(training)
-            history = self._fit(self._name, training, epochs, self._stop(validation))
-            scores = self._scores(held)
-        blend, served = select(validation, scores)
-        ranker, quality = self._trained(blend, self._plan), _quality(held, users, scores, blend)
-        return SelectedRanker(ranker, blend, served, history, users, quality)
+        lists = {each: RankerLists.of(windows[each], latest[each]) for each in windows}
+        (first, main), *others = lists.items()
+        taught = [each for scenario, each in lists.items() if self._has_head(scenario)]
+        history, is_trained = (
+            FitHistory(done=True),
+            min(len(main), len(main.held)) >= FEWEST_EXAMPLES,
+        )
+        if is_trained or any(len(each) >= TRUSTED_LISTS for each in taught):
+            training = [part for each in taught for part in each.training]
+            self._standardise(training, main.training)
+            history = self._fit(self._name, training, epochs, self._stop(first, taught))
+        scores = self._served_scores(main.held) if is_trained else None
+        if first.objective.task == "catalogue":
+            blend, served = select(self._validation(first, main), scores)
+        else:
+            served = self._choose(first, main, is_trained)
+            blend = blend_of(self._plan, served["name"], (served["name"] == "ranker", 1))
+        blended = main.held.scorers @ np.array(blend[1:]) + (
+            0 if scores is None else blend[0] * scores
+        )
+        chosen = {self._key(s): self._choose(s, each, bool(history.curve)) for s, each in others}
+        ranker = self._trained(blend, self._plan)
+        return SelectedRanker(
+            ranker, blend, served, history, main.users, main.quality(blended), chosen
+        )
 
     def retrain(
-        self, name: str, selected: SelectedRanker, windows: list[list[RankingExamples]]
+        self, name: str, selected: SelectedRanker, windows: Mapping[Scenario, Windows]
     ) -> SelectedRanker:
         """Go on from the last fit, at a rate that falls to zero. Only a ranker that is served."""
-        if not selected.blend[0]:
+        if not (selected.blend[0] or "ranker" in selected.names.values()):
             return selected
-        examples = retraining_examples(windows, self._plan.features)
+        features = self._plan.features
+        parts = [
+            retraining_examples(*each, features)
+            for each in windows.items()
+            if self._has_head(each[0])
+        ]
+        examples = [each for part in parts for each in part]
         epochs = max(FEWEST_EPOCHS, round(RETRAINING_STEPS / _epoch_shape(examples)[0]))
-        self._standardise(examples)
+        self._standardise(examples, parts[0])
         self._fit(name, examples, min(epochs, self._settings.epochs), None)
         return replace(selected, ranker=self._trained(selected.blend, selected.ranker.plan))
 
-    def fine_tune(self, earlier: TrainedRanker, examples: RankingExamples) -> TrainedRanker:
-        """Go on from a stored ranker, if it is served, with its features standardised as before."""
+    def fine_tune(
+        self, earlier: TrainedRanker, lists: Mapping[Scenario, RankingExamples], is_served: bool
+    ) -> TrainedRanker:
+        """Go on from a stored ranker, with its features standardised as before."""
         blend, *parameters = map(np.asarray, earlier.weights)
-        if not blend[0] or len(examples) < FEWEST_EXAMPLES:
+        examples = [each for scenario, each in lists.items() if self._has_head(scenario)]
+        if not (blend[0] or is_served) or sum(map(len, examples)) < FEWEST_EXAMPLES:
             return earlier
         for variable, values in zip(weights_of(self._ranker), parameters, strict=True):
             variable.assign(values)
-        self._fit(self._name, [examples], min(FEWEST_EPOCHS, self._settings.epochs), None)
+        self._fit(self._name, examples, min(FEWEST_EPOCHS, self._settings.epochs), None)
         return self._trained(blend.tolist(), earlier.plan)
+
+    def _has_head(self, scenario: Scenario) -> bool:
+        return not self._learned or scenario.objective in self._learned
+
+    def _key(self, scenario: Scenario) -> str:
+        return self._tasks.served_as(scenario.objective, scenario.in_context)
+
+    def _validation(self, scenario: Scenario, lists: RankerLists) -> ValidationSet:
+        rivals = self._plan.rivals.get(self._key(scenario), self._plan.baselines)
+        plan = self._plan.model_copy(update={"baselines": rivals})
+        return ValidationSet(lists.held, lists.users.truth, plan)
+
+    def _choose(self, scenario: Scenario, lists: RankerLists, is_trained: bool) -> Served:
+        validation, quality = self._validation(scenario, lists), {}
+        if is_trained and self._has_head(scenario) and len(lists) >= FEWEST_EXAMPLES:
+            quality["ranker"] = lists.quality(self._served_scores(lists.held))
+        rivals = validation.plan.baselines
+        quality |= {name: lists.quality(validation.scorer(name)) for name in rivals}
+        return choose_for_objective(quality, len(lists), rivals[-1])
 
     def _trained(self, blend: list[float], plan: RankingPlan) -> TrainedRanker:
         parameters = [variable.numpy() for variable in weights_of(self._ranker)]
         return TrainedRanker([np.array(blend, np.float32), *parameters], plan)
 
-    def _stop(self, validation: ValidationSet) -> EarlyStopping:
-        examples = validation.examples
+    def _stop(self, main: Scenario, lists: list[RankerLists]) -> EarlyStopping:
+        """The figures that are logged are those of the first `lists`."""
+        validation = self._validation(main, lists[0])
+        examples = RankingExamples.joined([each.held for each in lists])
+        batch = list_inputs(examples, self._rating_head)
 
         def figures(scores: FloatArray) -> dict[str, float]:
             values = validation.measure(scores)
@@ -152,11 +221,10 @@ class RankerTrainer:
         def validate() -> tuple[float, dict[str, float]]:
             # The loss decides, since it is far steadier than NDCG on a few hundred users.
             scores = self._scores(examples)
-            gains = examples.padded(examples.gains)
-            loss = float(self._ranker.task(gains, examples.padded(scores, PADDING_SCORE)))
-            return -loss, figures(scores) | {"loss": loss}
+            loss = float(self._ranker.list_loss(scores, tf.nest.map_structure(tf.constant, batch)))
+            return -loss, figures(scores[: len(lists[0].held.rows)]) | {"loss": loss}
 
-        rivals = ("retrieval", *self._plan.baselines)
+        rivals = ("retrieval", *validation.plan.baselines)
         lines = {name: figures(validation.scorer(name)) for name in rivals}
         return EarlyStopping(validate, PATIENCE, MARGIN, lines)
 
@@ -176,7 +244,9 @@ class RankerTrainer:
             name=name,
             title=TITLES[name],
             log_name=name,
-            dataset=lambda epoch: ranking_dataset(examples, (steps, size), self._seed, epoch),
+            dataset=partial(
+                ranking_dataset, examples, (steps, size), self._seed, self._rating_head
+            ),
             steps=steps,
             examples=steps * size,
             epochs=range(epochs),
@@ -185,13 +255,9 @@ class RankerTrainer:
         )
         return run_fit(self._ranker, fit, self._context)
 
-    def _standardise(self, examples: list[RankingExamples]) -> None:
-        count = sum(map(len, examples))
-        sample = RankingExamples.picked(
-            examples, np.arange(0, count, count // STANDARDISED_LISTS + 1)
-        )
-        features = unpack_features(*packed_features(sample)).numpy()
-        self._ranker.standardization.adapt(features, self._unused(sample))
+    def _standardise(self, examples: list[RankingExamples], main: list[RankingExamples]) -> None:
+        features = unpack_features(*packed_features(_sample(examples))).numpy()
+        self._ranker.standardization.adapt(features, self._unused(_sample(main)))
 
     def _unused(self, sample: RankingExamples) -> list[bool]:
         """The towers' features, if most chosen items are newer than the towers.
@@ -199,25 +265,35 @@ class RankerTrainer:
         They would then mark an item as old, and mislead just after a training, when all have them.
         """
         names = self._plan.features
-        mostly_new = _chooses_mostly_new_items(sample, names)
-        return [mostly_new and name.startswith(OF_TRAINED_IDS) for name in names]
+        mostly_new = chooses_mostly_new_items(sample, names)
+        return [n == IGNORED or (mostly_new and n.startswith(OF_TRAINED_IDS)) for n in names]
 
     def _scores(self, examples: RankingExamples) -> FloatArray:
+        """Each candidate's, by the head of its list."""
         packed, centres, scales, owners = packed_features(examples)
         edges = range(CANDIDATES_AT_ONCE, len(owners), CANDIDATES_AT_ONCE)
         parts = zip(np.split(packed, edges), np.split(owners, edges), strict=True)
         features = (unpack_features(part, centres, scales, own) for part, own in parts)
-        return np.concatenate([self._score(each) for each in features])
+        heads = np.concatenate([self._score(each) for each in features])
+        return heads[np.arange(len(owners)), examples.heads[owners]]
+
+    def _served_scores(self, examples: RankingExamples) -> FloatArray:
+        """For lists of one head. A rating is on its scale."""
+        scores, scale = self._scores(examples), self._tasks.ratings
+        is_rating = self._rating_head in examples.heads[:1].tolist()
+        return scale.mean + scale.spread * scores if scale and is_rating else scores
 
 
 def trim_candidates(snapshot: Snapshot, selected: SelectedRanker) -> SelectedRanker:
     """Serve a large catalogue from fewer candidates, if that costs next to no quality."""
-    if not (snapshot.index_info and snapshot.index_info.partitioned):
+    objective = snapshot.data.objectives[0]
+    if not (snapshot.index_info and snapshot.index_info.partitioned) or objective.task == "shown":
         return selected
     users = selected.validation.head(TRIMMING_USERS)
 
     def quality(ranker: TrainedRanker) -> float:
-        lists = score(snapshot.with_ranker("rank", ranker).pipeline, users).lists["final"]
+        pipeline_at = partial(snapshot.with_ranker("rank", ranker).pipeline, objective=objective)
+        lists = score(pipeline_at, users).lists["final"]
         return accuracy(lists, users.truth)[NDCG].sum()
 
     enough = (1 - TRIMMING_LOSS) * quality(selected.ranker)
@@ -228,36 +304,10 @@ def trim_candidates(snapshot: Snapshot, selected: SelectedRanker) -> SelectedRan
     return selected
 
 
-def retraining_examples(
-    windows: list[list[RankingExamples]], features: Sequence[str]
-) -> list[RankingExamples]:
-    """Of as few of the latest windows as give enough lists: they are most like the time to come.
-
-    Where items turn over within a window, as news does, all windows count. The items of the latest
-    will be gone too, and however many its lists, they show the rise and fall of only a few.
-    """
-    turns_over = _chooses_mostly_new_items(windows[-1][0], features)
-    examples: list[RankingExamples] = []
-    for window in reversed(windows):
-        if turns_over or sum(map(len, examples)) < RETRAINING_LISTS:
-            examples += window
-    return examples
-
-
-def _quality(
-    held: RankingExamples, users: Holdout, ranker: FloatArray | None, blend: list[float]
-) -> np.ndarray:
-    """NDCG@10 of the served blend for each request: 0 where no candidate is relevant."""
-    scores = held.scorers @ np.array(blend[1:]) + (0 if ranker is None else blend[0] * ranker)
-    lists = top(held.padded(held.rows, -1), held.padded(scores), held.padded(held.gains))
-    quality = np.zeros(len(users))
-    quality[held.requests] = accuracy(lists, users.truth.take(held.requests))[NDCG]
-    return quality
-
-
-def _chooses_mostly_new_items(examples: RankingExamples, features: Sequence[str]) -> bool:
-    is_new = examples.feature(features.index("is_new")) > 0.5
-    return bool(examples.gains[is_new].sum() > examples.gains.sum() / 2)
+def _sample(examples: list[RankingExamples]) -> RankingExamples:
+    if not (count := sum(map(len, examples))):
+        return examples[0]
+    return RankingExamples.picked(examples, np.arange(0, count, count // STANDARDISED_LISTS + 1))
 
 
 def _epoch_shape(examples: list[RankingExamples]) -> tuple[int, int]:
@@ -265,19 +315,3 @@ def _epoch_shape(examples: list[RankingExamples]) -> tuple[int, int]:
     count = sum(map(len, examples))
     size = int(np.clip(count // FEWEST_STEPS, 8, LISTS_PER_STEP))
     return min(-(-count // size), MOST_STEPS), size
-
-
-def _train_validation_split(
-    earlier: list[RankingExamples], last: list[RankingExamples], latest: Holdout
-) -> tuple[list[RankingExamples], Holdout, RankingExamples]:
-    """The training examples, the validation users, and those users' examples.
-
-    The latest window validates if there are earlier ones, since only a later window shows
-    whether the ranker has learned a passing fashion. A single window is divided by user.
-    """
-    real, *made_up = last
-    if earlier:
-        return earlier, latest, real
-    users = latest.head(math.ceil(len(latest) * VALIDATION_SHARE))
-    is_held = real.requests < len(users)
-    return [real.take(~is_held), *made_up], users, real.take(is_held)

@@ -46,6 +46,7 @@ class RetrievalInputs:
             or _weights_vary(data, period),
             dim=settings.dim or NARROW,
             config=config,
+            num_context_tokens=max(1, int(data.tasks.first_tokens[-1])),
         )
         size = max(SMALLEST_BATCH, count_targets(data.shards, period) // FEWEST_STEPS)
         self.batching = Batching(
@@ -56,6 +57,7 @@ class RetrievalInputs:
             seed=config.seed,
             users=self.user_tokenizer.table(data.user_features),
             items=self.item_tokenizer.table(data.item_features),
+            tasks=data.tasks,
         )
 
     def examples(self, period: int) -> Examples:

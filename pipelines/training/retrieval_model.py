@@ -1,7 +1,7 @@
 """Builds a recipe's two-tower model for a log, and copies its weights out as they stand."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -81,8 +81,9 @@ class RetrievalModel:
     def architecture(self) -> Architecture:
         data, inputs = self.data, self.inputs
         tokenizers = inputs.item_tokenizer, inputs.user_tokenizer
-        towers = ServingTowers(self._recipe, inputs.spec, tokenizers, self.keras)
+        towers = ServingTowers(self._recipe, inputs.spec, tokenizers, data.tasks, self.keras)
         profile = DataProfile(**self._design.profile) if self._design else _profile(data)
+        profile = replace(profile, tasks=data.tasks)
         return Architecture(self._recipe, towers, profile, data.config, self._plans)
 
     def towers(self, period: int, *, with_content: bool = True) -> Towers:
@@ -117,7 +118,7 @@ class RetrievalModel:
         design = ModelDesign(
             item_vocabulary=inputs.item_tokenizer.vocabulary,
             user_vocabulary=inputs.user_tokenizer.vocabulary,
-            profile=asdict(self.architecture.profile),
+            profile={n: v for n, v in vars(self.architecture.profile).items() if n != "tasks"},
             weighted_events=inputs.spec.weighted_events,
             recipe=describe(self._recipe, self.data.config),
         )

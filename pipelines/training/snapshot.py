@@ -8,6 +8,7 @@ import numpy as np
 
 from recsys.data.periods import SplitDataset
 from recsys.data.scratch import StoredList
+from recsys.data.tasks import Objective
 from recsys.export.item_tables import content_tables, count_tables, vector_tables
 from recsys.export.signatures import Architecture, ServingModule, Weights
 from recsys.garbage import collection_paused, release_memory
@@ -106,6 +107,7 @@ class Snapshot:
             temperature=architecture.towers.temperature,
             user_embedding=architecture.towers.user_width,
             audience=self.audience,
+            tasks=self.data.tasks,
         )
         signatures, variables = self.module.bind(self.all_weights)
         search = {"search": self.index.search} if self.index else {}
@@ -113,27 +115,45 @@ class Snapshot:
         catalogue = Catalogue.of(Model(signatures | search, config, variables), items)
         return replace(catalogue, listed=~hidden_items(items, self.data.schema))
 
-    def catalogue_at(self, moment: int) -> Catalogue:
-        return catalogue_at(self.catalogue, self.data, self.period + 1, moment)
-
     def pipeline(
-        self, moment: int = 0, stage: Stage = "final", seen: Seen = "auto"
+        self,
+        moment: int = 0,
+        stage: Stage = "final",
+        seen: Seen = "auto",
+        objective: Objective | None = None,
     ) -> RecommendationPipeline:
-        """The path that a bundle of this model would serve by; exact if there is no index."""
-        rules = Rules(seen, stage=stage, exact=self.index is None)
-        return RecommendationPipeline(self.catalogue_at(moment), rules)
+        """The path that a bundle of this model would serve by; exact if there is no index.
+
+        Without an `objective`, it is for any positive event.
+        """
+        catalogue, data = self.catalogue, self.data
+        if self.period < data.last:
+            catalogue = catalogue_at(catalogue, data, self.period + 1, moment, objective)
+        plain = (each for each in data.tasks.objectives if not each.kind and each.task != "rating")
+        asked = objective if objective and data.tasks.objectives else next(plain, None)
+        name = asked.name if asked else None
+        rules = Rules(seen, stage=stage, exact=self.index is None, objective=name)
+        return RecommendationPipeline(catalogue, rules)
 
 
-def catalogue_at(catalogue: Catalogue, data: SplitDataset, period: int, moment: int) -> Catalogue:
-    """That of the period before, as `--refresh-counts` would have it at a moment of this one."""
-    if not moment:
+def catalogue_at(
+    catalogue: Catalogue, data: SplitDataset, period: int, moment: int, objective: Objective | None
+) -> Catalogue:
+    """That of the period before, as fresh events would have made it at a moment of this one."""
+    if not moment and not (objective and objective.task == "shown"):
         return catalogue
-    counts = data.counts_at(catalogue.model.counts, period, int(data.moments(period)[moment]))
-    ids = data.items.column(0)[catalogue.known : data.known[period]].combine_chunks()
-    is_hidden = hidden_items(data.items.slice(catalogue.known, len(ids)), data.schema)
-    is_chosen = counts.sums["users"][catalogue.known : -1] > 0
-    listed = np.concatenate([catalogue.listed, is_chosen & ~is_hidden])
-    return replace(catalogue.extended(ids, data.schema.item_features), listed=listed, counts=counts)
+    model, time, known = catalogue.model, int(data.moments(period)[moment]), catalogue.known
+    counts = data.counts_at(model.counts, period, time)
+    ids = data.items.column(0)[known : data.known[period]].combine_chunks()
+    is_hidden = hidden_items(data.items.slice(known, len(ids)), data.schema)
+    exposure = data.exposure_in(period, model.exposure).at(time) if data.tasks.impressions else None
+    return replace(
+        catalogue.extended(ids, data.schema.item_features),
+        listed=np.concatenate([catalogue.listed, ~is_hidden]),
+        is_upcoming=np.pad(counts.sums["users"][known:-1] == 0, (known, 0)),
+        counts=counts,
+        exposure=exposure,
+    )
 
 
 class SnapshotBuilder:
@@ -170,7 +190,8 @@ class SnapshotBuilder:
         data, architecture, self._counted = self._data, self._architecture, {}
         release_memory(int(data.sizes.sum()))
         logs, items = StoredList(data.shards.until(period)), data.items[: data.known[period]]
-        known = KnownEvents(logs, items, data.end(period), architecture.profile)
+        shown = data.shown_until(period)
+        known = KnownEvents(logs, items, data.end(period), architecture.profile, shown)
         counted = count_tables(known, architecture.recipe)
         self._counted = {} if self._module else {period: counted}
         return counted

@@ -5,14 +5,14 @@ ranker's examples can have seen it. Every step follows from the seed and the che
 resumed run repeats an unbroken one. Each goes on training the models of the step before.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, cast
 
 from recsys.data.periods import SplitDataset
-from recsys.data.ranking_examples import RankingExamples
 from recsys.data.split import TRAIN
 from recsys.evaluation.group_scores import group_scores
+from recsys.evaluation.holdout import Holdout
 from recsys.evaluation.results import (
     Evaluation,
     GroupScores,
@@ -20,11 +20,13 @@ from recsys.evaluation.results import (
     ReadFacts,
     RunMetrics,
 )
+from recsys.evaluation.scenarios import Scenario, scenarios_of
 from recsys.pipelines.training import placements, windows
 from recsys.pipelines.training.context import Context
 from recsys.pipelines.training.export import export
 from recsys.pipelines.training.fit import FitHistory
 from recsys.pipelines.training.preflight import build_checked
+from recsys.pipelines.training.ranker_lists import Windows
 from recsys.pipelines.training.ranking import RankerTrainer, SelectedRanker, trim_candidates
 from recsys.pipelines.training.retrieval import train_retrieval, update_retrieval
 from recsys.pipelines.training.retrieval_model import RetrievalModel
@@ -73,11 +75,12 @@ class Fitted:
     trainer: RankerTrainer
     main: SelectedRanker
     others: placements.Placements
-    examples: list[list[RankingExamples]]
+    examples: dict[Scenario, Windows]
     """Of each window that has been scored."""
     evaluation: Evaluation | None = None
     """The verdict, once there is one."""
     placements: dict[str, PlacementResult] | None = None
+    objectives: dict[Scenario, PlacementResult] = field(default_factory=dict)
     test_scores: GroupScores | None = None
 
     @property
@@ -105,6 +108,7 @@ def run_stages(
         **read,
         **(tested.evaluation or {}),
         "placements": tested.placements or {},
+        **windows.objective_metrics(tested.objectives, data.tasks),
         "curves": {
             "retrieval": [p for pair in zip(phases, fits, strict=True) for p in curve(*pair)],
             "baselines": tested.retrieval.baselines,
@@ -120,33 +124,32 @@ def run_stages(
 def fit(data: SplitDataset, context: Context) -> Fitted:
     """Train both stages, and choose on the last validation window. The test window stays unread."""
     retrieval, timed = RollingRetrieval(data, context), context.timed
-    examples: list[list[RankingExamples]] = []
+    examples: dict[Scenario, Windows] = {scenario: [] for scenario in scenarios_of(data)}
     of_others = []
     for period in data.split.validation:
         with timed("candidates"):
-            title = f"Gathering candidates in window {period}"
-            window = windows.score_window(retrieval.snapshot(), title, context)
+            snapshot, title = retrieval.snapshot(), f"Gathering candidates in window {period}"
+            latest = _keep_examples(windows.score_window(snapshot, title, context), examples)
         if not context.is_trial:
             with timed("placements"):
-                of_others.append(placements.gather(window.snapshot))
+                of_others.append(placements.gather(snapshot))
         if period != data.split.validation[-1]:
-            examples.append(window.examples)
-            del window
+            del snapshot, latest
             retrieval.roll_forward()
-    snapshot, evaluation = window.snapshot, None
     with timed("ranker"):
         trainer = RankerTrainer(snapshot, context)
-        earlier = [part for parts in examples for part in parts]
-        main = trainer.select(earlier, window.examples, window.holdout, data.config.ranker.epochs)
+        main = trainer.select(examples, latest, data.config.ranker.epochs)
         main = trim_candidates(snapshot, main)
     if context.is_trial:
-        return Fitted(retrieval, trainer, main, placements.Placements(), [])
+        return Fitted(retrieval, trainer, main, placements.Placements(), {})
     with timed("placements"):
         others = placements.select(main.added_to(snapshot), main, of_others, context)
-    if data.last in data.split.validation:
-        with timed("evaluate"):
-            evaluation = windows.evaluate_without_test(snapshot, main)
-    return Fitted(retrieval, trainer, main, others, [*examples, window.examples], evaluation)
+    fitted = Fitted(retrieval, trainer, main, others, examples)
+    if data.last not in data.split.validation:
+        return fitted
+    with timed("evaluate"):
+        evaluation, objectives = windows.evaluate_without_test(snapshot, main, latest)
+    return replace(fitted, evaluation=evaluation, objectives=objectives)
 
 
 def test(fitted: Fitted) -> Fitted:
@@ -162,20 +165,26 @@ def test(fitted: Fitted) -> Fitted:
         fitted = fitted.retrained("ranker_roll_forward")
     with context.timed("evaluate"):
         snapshot = fitted.snapshot()
-        window = windows.score_window(snapshot, "Scoring the test window", context)
+        scored = windows.score_window(snapshot, "Scoring the test window", context)
+        window = next(iter(scored.values()))
         evaluation = windows.evaluate(window, fitted.main)
+        objectives = windows.evaluate_objectives(scored, fitted.main.every_served)
     with context.timed("placements"), context.progress.stage("Scoring the other rows of a site"):
         results = placements.evaluate(snapshot, fitted.others, window.holdout)
     for result in results.values():
         windows.discount_leaks(result, data)
-    lost = evaluation["comparison"] if evaluation["verdict"] == "worse" else None
-    main = fitted.main.overruled(lost["baseline"]) if lost else fitted.main
-    others = fitted.others.after_test(results, bool(lost))
+    main = fitted.main
+    for scenario, result in objectives.items():
+        key = data.tasks.served_as(scenario.objective, scenario.in_context)
+        if result["verdict"] == "worse" and result["comparison"]:
+            main = main.overruled(result["comparison"]["baseline"], key)
+        result["served"] = main.every_served[key]
+    others = fitted.others.after_test(results, evaluation["verdict"] == "worse")
     evaluation["served"] = main.served
     for name, result in results.items():
         result["served"] = others.served[name]
-    fitted.examples.append(window.examples)
-    fitted = replace(fitted, test_scores=window.group_scores)
+    _keep_examples(scored, fitted.examples)
+    fitted = replace(fitted, objectives=objectives, test_scores=window.group_scores)
     return replace(fitted, main=main, others=others, evaluation=evaluation, placements=results)
 
 
@@ -212,6 +221,15 @@ def follow_chief(data: SplitDataset, context: Context) -> None:
 
 def curve(phase: str, history: FitHistory) -> list[dict[str, Any]]:
     return [{"phase": phase, **point} for point in history.curve]
+
+
+def _keep_examples(
+    scored: dict[Scenario, windows.Window], examples: dict[Scenario, Windows]
+) -> dict[Scenario, Holdout]:
+    """Adds a window's examples to the earlier ones, and gives its holdouts."""
+    for scenario, window in scored.items():
+        examples[scenario].append(window.examples)
+    return {scenario: window.holdout for scenario, window in scored.items()}
 
 
 def _next_fit(model: RetrievalModel, fits: list[FitHistory], context: Context) -> FitHistory:

@@ -47,7 +47,7 @@ class ModelDesign(Record):
     item_vocabulary: Vocabulary
     user_vocabulary: Vocabulary
     profile: dict[str, Any]
-    """The fields of `DataProfile`."""
+    """The fields of `DataProfile`, but for the `tasks`, which the bundle has."""
     weighted_events: bool
     recipe: dict[str, str]
     """As `describe` gives it."""

@@ -17,11 +17,22 @@ from recsys.data.extension import NEW, ExtendedLog
 from recsys.data.periods import SplitDataset
 from recsys.data.ranking_examples import RankingExamples
 from recsys.data.requests import RawFeatures, positions_in
+from recsys.data.tasks import Objective
 from recsys.evaluation import pooling
 from recsys.evaluation.comparison import compare
 from recsys.evaluation.later import update_holdout
 from recsys.evaluation.metrics import NDCG, accuracy
-from recsys.evaluation.results import Comparison, ReadFacts, RunMetrics, UpdateCounts
+from recsys.evaluation.objectives import objective_result
+from recsys.evaluation.results import (
+    Comparison,
+    PlacementResult,
+    ReadFacts,
+    RunMetrics,
+    Served,
+    UpdateCounts,
+    system_name,
+)
+from recsys.evaluation.scenarios import Scenario, scenarios_of
 from recsys.evaluation.scoring import score
 from recsys.evaluation.update_verdict import judge_update
 from recsys.pipelines.training.context import Context
@@ -37,9 +48,11 @@ from recsys.pipelines.training.snapshot import (
 )
 from recsys.pipelines.training.stages import curve, export_run
 from recsys.pipelines.training.state import ModelState, Parent, variable_names
+from recsys.pipelines.training.windows import objective_metrics
 from recsys.serving.bundle.load import open_bundle
 from recsys.serving.bundle.manifest import USERS
 from recsys.serving.bundle.users import read_features
+from recsys.serving.engine.catalogue import Catalogue
 from recsys.serving.engine.pipeline import RecommendationPipeline
 from recsys.serving.engine.refresh import catalogue_of
 from recsys.serving.engine.rules import Rules
@@ -64,7 +77,9 @@ def run_update(
         if embedding is not None:
             model.restore_users(embedding)
     with timed("evaluate"):
-        today, scores, examples = _test(log.scored.with_users(embedding), parent, context)
+        today, scores, objectives, examples = _test(
+            log.scored.with_users(embedding), parent, context
+        )
         evaluation, facts, notices = judge_update(
             log, counts, parent.manifest, state.lineage, today, scores
         )
@@ -78,13 +93,16 @@ def run_update(
         snapshot = _with_rankers(snapshot, parent).indexed()
     with timed("ranker_update"):
         trainer = RankerTrainer(snapshot, context, "ranker_update", FINE_TUNING_RATE)
-        final = snapshot.with_ranker("rank", trainer.fine_tune(snapshot.rankers["rank"], examples))
+        is_served = any(name == "ranker" for key, name in snapshot.served.items() if ":" in key)
+        tuned = trainer.fine_tune(snapshot.rankers["rank"], examples, is_served)
+        final = snapshot.with_ranker("rank", tuned)
     results: dict[str, Any] = {
         **read,
         **evaluation,
         "notices": read["notices"] + notices,
         "update": facts,
         "placements": {},
+        **objective_metrics(objectives, data.tasks),
         "curves": {"retrieval": curve("update", fit), "baselines": {}, "ranker": []},
         "examples_per_second": fit.examples_per_second if fit.curve else 0.0,
     }
@@ -94,22 +112,37 @@ def run_update(
 
 def _test(
     data: SplitDataset, parent: Parent, context: Context
-) -> tuple[Comparison, pa.Table, RankingExamples]:
+) -> tuple[Comparison, pa.Table, dict[Scenario, PlacementResult], dict[Scenario, RankingExamples]]:
     """By the old bundle itself, which cannot have seen a new event."""
-    holdout = update_holdout(data, parent.manifest.serving)
-    with context.progress.stage("Scoring the old model on the new events", len(holdout)) as task:
+    config, state = parent.manifest.serving, parent.state
+    holdouts = {each: update_holdout(data, config, each) for each in scenarios_of(data)}
+    title, found, objectives = "Scoring the old model on the new events", {}, {}
+    with context.progress.stage(title, sum(map(len, holdouts.values()))) as task:
         catalogue = catalogue_of(open_bundle(parent.bundle, parent.manifest))
-        at = partial(catalogue_at, catalogue, data, NEW)
-        scored = score(
-            lambda when: RecommendationPipeline(at(when), Rules()),
-            holdout,
-            task.advance,
-            keep_examples=True,
-        )
-    quality = {name: accuracy(lists, holdout.truth)[NDCG] for name, lists in scored.lists.items()}
-    user_ids, state = data.users.column(0).take(holdout.users), parent.state
+        for each, holdout in holdouts.items():
+            pipeline_at = partial(_pipeline_at, catalogue, data, each.objective)
+            found[each] = score(pipeline_at, holdout, task.advance, keep_examples=True)
+            name = config.served.get(
+                data.tasks.served_as(each.objective, each.in_context), "ranker"
+            )
+            served = Served(name=name, text=f"It is served by {system_name(name)}.", validation={})
+            objectives[each] = objective_result(found[each], holdout, catalogue, served)
+    scored, holdout = next(zip(found.values(), holdouts.values(), strict=True))
+    once = holdout.one_for_each_user()
+    quality = {
+        name: accuracy(lists, holdout.truth)[NDCG][once] for name, lists in scored.lists.items()
+    }
+    user_ids = data.users.column(0).take(holdout.users[once])
     scores = pooling.with_scores(state.scores, state.lineage.updates + 1, user_ids, quality)
-    return compare(scored, holdout, catalogue, pooling.REMEDY), scores, scored.examples
+    examples = {scenario: each.examples for scenario, each in found.items()}
+    return compare(scored, holdout, catalogue, pooling.REMEDY), scores, objectives, examples
+
+
+def _pipeline_at(
+    catalogue: Catalogue, data: SplitDataset, objective: Objective, moment: int
+) -> RecommendationPipeline:
+    rules = Rules(objective=objective.name if data.tasks.objectives else None)
+    return RecommendationPipeline(catalogue_at(catalogue, data, NEW, moment, objective), rules)
 
 
 def _user_embedding(data: SplitDataset, parent: Parent) -> FloatArray | None:

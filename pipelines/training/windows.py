@@ -1,17 +1,25 @@
 """Scores a held-out window by the snapshot of the period before it, and gives its verdict."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 from recsys.data.periods import SplitDataset
 from recsys.data.ranking_examples import RankingExamples
+from recsys.data.tasks import Tasks
 from recsys.evaluation.comparison import compare
 from recsys.evaluation.group_scores import group_scores
 from recsys.evaluation.holdout import Holdout
 from recsys.evaluation.metrics import NDCG, accuracy
-from recsys.evaluation.results import Comparison, Evaluation, GroupScores, PlacementResult
+from recsys.evaluation.objectives import objective_result
+from recsys.evaluation.results import Comparison, Evaluation, GroupScores, PlacementResult, Served
+from recsys.evaluation.scenarios import Scenario, holdout_of, scenarios_of
 from recsys.evaluation.scoring import ScoredHoldout, score
 from recsys.pipelines.training.cold_start import hidden_item_examples
 from recsys.pipelines.training.context import Context
+from recsys.pipelines.training.ranker_lists import VALIDATION_SHARE
 from recsys.pipelines.training.ranking import SelectedRanker
 from recsys.pipelines.training.snapshot import Snapshot
 
@@ -39,12 +47,47 @@ class Window:
         return group_scores(ids, quality[once])
 
 
-def score_window(snapshot: Snapshot, title: str, context: Context) -> Window:
-    holdout = Holdout.of(snapshot.data, snapshot.period + 1)
-    with context.progress.stage(title, len(holdout)) as task:
-        scored = score(snapshot.pipeline, holdout, task.advance, keep_examples=True)
-        hidden = hidden_item_examples(snapshot, holdout)
-    return Window(snapshot, holdout, scored, hidden)
+def score_window(snapshot: Snapshot, title: str, context: Context) -> dict[Scenario, Window]:
+    """In every scenario, of which the first is the run's own."""
+    data, windows = snapshot.data, dict[Scenario, Window]()
+    holdouts = {each: holdout_of(data, snapshot.period + 1, each) for each in scenarios_of(data)}
+    with context.progress.stage(title, sum(map(len, holdouts.values()))) as task:
+        for scenario, holdout in holdouts.items():
+            objective = scenario.objective
+            pipeline_at = partial(snapshot.pipeline, objective=objective)
+            scored = score(pipeline_at, holdout, task.advance, keep_examples=True)
+            hidden = None
+            if objective.task == "catalogue" and not scenario.in_context:
+                hidden = hidden_item_examples(snapshot, holdout, objective)
+            windows[scenario] = Window(snapshot, holdout, scored, hidden)
+    return windows
+
+
+def evaluate_objectives(
+    windows: Mapping[Scenario, Window], served: Mapping[str, Served]
+) -> dict[Scenario, PlacementResult]:
+    results = {}
+    for scenario, window in windows.items():
+        snapshot = window.snapshot
+        chosen = served[snapshot.data.tasks.served_as(scenario.objective, scenario.in_context)]
+        result = objective_result(window.scored, window.holdout, snapshot.catalogue, chosen)
+        discount_leaks(result, snapshot.data)
+        results[scenario] = result
+    return results
+
+
+def objective_metrics(results: Mapping[Scenario, PlacementResult], tasks: Tasks) -> dict[str, Any]:
+    """Their part of `metrics.json`."""
+    found: dict[str, Any] = {
+        "objectives": {},
+        "in_context": {},
+        "tasks": tasks.model_dump(mode="json"),
+    }
+    for scenario, result in results.items():
+        found["in_context" if scenario.in_context else "objectives"][scenario.objective.name] = (
+            result
+        )
+    return found
 
 
 def evaluate(window: Window, selected: SelectedRanker) -> Evaluation:
@@ -67,14 +110,26 @@ def discount_leaks(result: Comparison | PlacementResult, data: SplitDataset) -> 
         result["verdict_text"] += f" {data.leak_notice}"
 
 
-def evaluate_without_test(snapshot: Snapshot, selected: SelectedRanker) -> Evaluation:
-    snapshot, users = selected.added_to(snapshot), selected.validation
-    result = evaluate(Window(snapshot, users, score(snapshot.pipeline, users)), selected)
-    result["window"] = "validation"
-    if result["verdict"] == "better":
-        result["verdict"] = "unclear"
-        result["verdict_text"] = (
-            "The final list leads the baselines, but on the validation users who also chose "
-            "the model. For a verdict, leave split.method unset."
+def evaluate_without_test(
+    snapshot: Snapshot, selected: SelectedRanker, latest: Mapping[Scenario, Holdout]
+) -> tuple[Evaluation, dict[Scenario, PlacementResult]]:
+    snapshot, windows = selected.added_to(snapshot), dict[Scenario, Window]()
+    for scenario, holdout in latest.items():
+        users = (
+            holdout.head(math.ceil(len(holdout) * VALIDATION_SHARE))
+            if windows
+            else selected.validation
         )
-    return result
+        scored = score(partial(snapshot.pipeline, objective=scenario.objective), users)
+        windows[scenario] = Window(snapshot, users, scored)
+    result = evaluate(next(iter(windows.values())), selected)
+    result["window"] = "validation"
+    objectives = evaluate_objectives(windows, selected.every_served)
+    for each in (result, *objectives.values()):
+        if each["verdict"] == "better":
+            each["verdict"] = "unclear"
+            each["verdict_text"] = (
+                "The final list leads the baselines, but on the validation users who also chose "
+                "the model. For a verdict, leave split.method unset."
+            )
+    return result, objectives

@@ -26,7 +26,7 @@ class Exposure:
     """
 
     keys: LongArray
-    """Sorted pairs of a row and a minute."""
+    """Sorted pairs of a row and a minute. The first, of row -1 and with zeros, stands for none."""
     sums: FloatArray
     """`[entries, WIDTH]`: for each half-life the impressions, each by its attention; then likewise
     their clicks; and last the minutes since the item's first entry."""
@@ -37,7 +37,7 @@ class Exposure:
 
     @classmethod
     def empty(cls) -> Self:
-        return cls(np.empty(0, np.int64), np.empty((0, WIDTH), np.float32))
+        return cls(pair_keys(np.array([-1]), np.array([0])), np.zeros((1, WIDTH), np.float32))
 
     @classmethod
     def stored(cls, keys: LongArray, sums: FloatArray) -> Self:
@@ -48,7 +48,8 @@ class Exposure:
     def with_events(self, shown: Histories, log: Histories, facts: Impressions) -> Self:
         """Also with later impressions, and with the same users' events that answer them."""
         _, chosen = clicks(shown, log, facts.click_delay)
-        rows, times = (np.append(getattr(shown, n), getattr(log, n)[chosen]) for n in _COLUMNS)
+        rows = np.append(shown.item, log.item[chosen])
+        times = np.append(shown.time, log.time[chosen])
         keys, entry = np.unique(pair_keys(rows, _minute(times) + 1), return_inverse=True)
         seen = np.bincount(entry[: len(shown.item)], shown.weight, len(keys))
         clicked = np.bincount(entry[len(shown.item) :], minlength=len(keys))
@@ -73,16 +74,11 @@ class Exposure:
         """The last minute whose entries a request at each of these times sees."""
         return np.where(times == NO_TIME, self.now, np.maximum(_minute(times), self.start))
 
-    def click_rates(self, items: int, prior: float) -> FloatArray:
-        """The logarithm of each item's lasting click rate over the `prior`, as it stands `now`."""
-        entries = np.flatnonzero((_minutes(self.keys) <= self.now) & (self.keys >> 32 < items))
-        faded = self.sums[entries, :-1] * np.exp(
-            (self.now - _minutes(self.keys[entries]))[:, None] * FADING
-        )
-        seen, clicked = faded[:, len(HALF_LIVES) - 1], faded[:, -1]
-        rates = np.zeros(items, np.float32)
-        # Of several writes to one place, the last stays.
-        rates[self.keys[entries] >> 32] = np.log((clicked + 1) / (seen * prior + 1))
+    def click_rates(self, items: int, usual: float) -> FloatArray:
+        """The logarithm of each item's lasting click rate over the `usual` one."""
+        latest, rates = self.latest(), np.zeros(items, np.float32)
+        seen, clicked = latest.sums[1:, len(HALF_LIVES) - 1], latest.sums[1:, -2]
+        rates[latest.keys[1:] >> 32] = np.log((clicked + 1) / (seen * usual + 1))
         return rates
 
     def _added(self, keys: LongArray, added: FloatArray) -> Self:
@@ -101,9 +97,6 @@ class Exposure:
             sums[later, :-1] += before[:, :-1] * np.exp(passed[:, None] * FADING)
             sums[later, -1] = np.maximum(sums[later, -1], before[:, -1] + passed)
         return type(self)(keys, sums, base.start, int(minutes.max(initial=0)))
-
-
-_COLUMNS = "item", "time"
 
 
 def _minute(times: LongArray) -> LongArray:

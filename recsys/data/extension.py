@@ -13,6 +13,7 @@ from recsys.data.periods import SplitDataset, has_any_feature, numbered_shards, 
 from recsys.data.requests import RawFeatures, positions_in
 from recsys.data.sharded_log import LogShard, ShardedLog
 from recsys.data.split import Split
+from recsys.data.tasks import Tasks
 
 NEW = 1
 """The period of the new events."""
@@ -30,6 +31,7 @@ class Trained:
     horizon: int | None
     by_session: bool
     repeats: bool
+    tasks: Tasks
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,7 @@ def prepare_update(dataset: Dataset, new: Events, trained: Trained) -> ExtendedL
         users=dataset.users.features,
         user_features=features,
         has_features=dataset.users.listed & has_any_feature(features),
+        tasks=trained.tasks,
     )
     return ExtendedLog(learned, _for_scoring(learned, trained))
 

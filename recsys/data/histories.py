@@ -76,6 +76,18 @@ class Histories:
         """A history of each of these runs of events."""
         return type(self)(offsets_of(lengths), *self._columns(ranges(starts, lengths)))
 
+    def first_from(self, users: Indices, times: LongArray) -> LongArray:
+        """The place of each of these users' first event at or after its time."""
+        moments = np.unique(self.time)
+        keys = pair_keys(self.owner, np.searchsorted(moments, self.time))
+        return np.searchsorted(keys, pair_keys(users, np.searchsorted(moments, times)))
+
+    def latest_before(self, users: Indices, times: LongArray, limit: int) -> Self:
+        """These users, each with the latest `limit` events before its time, without details."""
+        ends = self.first_from(users, times)
+        lengths = np.minimum(ends - self.offsets[users], limit)
+        return replace(self, details={}).slices(ends - lengths, lengths)
+
     def before(self, times: LongArray) -> Self:
         """Each user's events before that user's time; all of them where it is `NO_TIME`."""
         return self.select((self.time < times[self.owner]) | (times == NO_TIME)[self.owner])

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Any, Self
@@ -11,21 +11,25 @@ import numpy as np
 import pyarrow as pa
 
 from recsys.config import Config
-from recsys.data.arrays import BoolArray, FloatArray, Indices, IntArray, LongArray, run_starts
+from recsys.data.arrays import BoolArray, FloatArray, Indices, IntArray, LongArray
 from recsys.data.counts import ItemCounts
 from recsys.data.dataset import Attributes, Dataset
+from recsys.data.details import POSITION
+from recsys.data.exposure import Exposure
 from recsys.data.histories import NO_TIME, Histories
+from recsys.data.impressions import KEPT_IMPRESSIONS, impressions_of, with_attention
 from recsys.data.leaks import leaking_item_columns, leaking_user_columns
+from recsys.data.repeats import people_repeat
 from recsys.data.requests import USER_EMBEDDING, RawFeatures, Requests, positions_in, with_embedding
-from recsys.data.sharded_log import LogShard, ShardedLog
+from recsys.data.sharded_log import LogShard, ShardedLog, joined
 from recsys.data.split import TRAIN, Periods, Split, split_log
+from recsys.data.task_choice import choose_tasks
+from recsys.data.tasks import Objective, Tasks
 from recsys.data.time_scales import DAY, HOUR
 from recsys.errors import InputError
 from recsys.messages import listing
 from recsys.schema import Feature, Schema
 
-REPEAT_SHARE = 0.05
-"""With fewer repeats than this, a list gains more by leaving out what a user has had."""
 USER_GROUPS, MOST_MOMENTS = 4, 32
 """Groups of users take turns at the moments, so that one user's horizons do not overlap."""
 WIDE, NARROW, NARROW_FROM = 128, 64, 50_000
@@ -57,6 +61,41 @@ class SplitDataset:
     """The columns that seem to have been computed from the held-out events."""
     user_embedding: int = 0
     """How many last numbers of each user a model has learned."""
+    tasks: Tasks = field(default_factory=Tasks)
+    _exposures: dict[int, Exposure] = field(default_factory=dict, init=False)
+
+    @property
+    def objectives(self) -> tuple[Objective, ...]:
+        """The first is the run's own."""
+        return self.tasks.objectives or (Objective(repeats=self.repeats),)
+
+    @cached_property
+    def sample_shown(self) -> Histories | None:
+        """The impressions of the sample's users, if the log has any."""
+        if self.shards[0].shown is None:
+            return None
+        shown = self.shards.sample().shown
+        facts = self.tasks.impressions
+        return with_attention(shown, facts) if facts and shown else shown
+
+    def shown_until(self, period: int) -> Iterator[Histories]:
+        """Each shard's impressions, if the model learns from such."""
+        if facts := self.tasks.impressions:
+            for shard in self.shards:
+                shown = shard.shown or Histories.empty(len(shard.log))
+                yield with_attention(shown.select(shown.time <= self.end(period)), facts)
+
+    def exposure_in(self, period: int, before: Exposure) -> Exposure:
+        """That of the period `before`, with an entry for every minute of this one."""
+        if period not in self._exposures and self.tasks.impressions:
+            start = self.end(period - 1)
+            self._exposures.clear()
+            shown, log = (
+                joined([each.select(each.time > start) for each in logs])
+                for logs in (self.shown_until(period), self.shards.until(period))
+            )
+            self._exposures[period] = before.with_events(shown, log, self.tasks.impressions)
+        return self._exposures[period]
 
     @property
     def leak_notice(self) -> str | None:
@@ -142,7 +181,13 @@ class SplitDataset:
         """For users of the sample."""
         histories = self.sample_until(period).take(users)
         features, has_features = self.user_features.take(users), self.has_features[users]
-        return Requests(histories, features, has_features)
+        shown = self.shown_by(users, np.full(len(users), self.end(period)))
+        return Requests(histories, features, has_features, shown=shown)
+
+    def shown_by(self, users: Indices, times: LongArray) -> Histories | None:
+        """These users' latest impressions up to their times, if the model reads such."""
+        shown = self.sample_shown if self.tasks.impressions else None
+        return shown and shown.latest_before(users, times + 1, KEPT_IMPRESSIONS)
 
     def active(self, period: int, most: int) -> Indices:
         """A seeded sample of the users who have events by the end of a period."""
@@ -181,7 +226,9 @@ def split_dataset(dataset: Dataset) -> SplitDataset:
     split = split_log(log, schema.timed, config.split, config.seed)
     shards = ShardedLog(replace(each, period=_periods(each, log, split)) for each in shards)
     met = [shards.items_met(period, len(dataset.items.table)) for period in range(split.last)]
-    first_period = np.where(dataset.items.listed, TRAIN, split.last - np.sum(met, 0))
+    shown = [shards.items_shown(cut, len(met[0])) for cut in split.cuts]
+    since = np.sum(np.logical_or(met, shown) if shown else met, 0)
+    first_period = np.where(dataset.items.listed, TRAIN, split.last - since)
     items = _known_early(dataset.items, met[TRAIN])
     users = _known_early(dataset.users, shards.users_met(TRAIN))
     order = np.argsort(first_period, kind="stable")
@@ -194,7 +241,7 @@ def split_dataset(dataset: Dataset) -> SplitDataset:
     held_out = split.period == split.last
     leaks = leaking_user_columns(log, held_out, user_features, schema.user_features)
     leaks += leaking_item_columns(log, held_out, known[-2], item_features, schema.item_features)
-    return SplitDataset(
+    data = SplitDataset(
         schema=schema,
         config=_resolved(config, split, known[TRAIN]),
         shards=shards,
@@ -210,6 +257,7 @@ def split_dataset(dataset: Dataset) -> SplitDataset:
         has_features=dataset.users.listed & has_any_feature(user_features),
         leaks=tuple(leaks),
     )
+    return replace(data, tasks=choose_tasks(data))
 
 
 def _known_early(attributes: Attributes, trained: BoolArray) -> pa.Table:
@@ -223,23 +271,6 @@ def _known_early(attributes: Attributes, trained: BoolArray) -> pa.Table:
             kept = features[name].take(pa.array(np.arange(len(late)), mask=late))
             features = features.set_column(place, name, kept)
     return features
-
-
-def people_repeat(log: Histories, window: int | None) -> bool:
-    """Whether users who come back also come back to items.
-
-    Steps of one visit, such as a view and then a purchase, are not a repeat. Without a `window`,
-    as in a log of sessions, every step is a visit.
-    """
-    log = log.select(log.weight > 0)
-    moment = log.time if window else np.arange(len(log.item))
-    pause = window // 14 if window else 0
-    returned = moment - moment[log.offsets[log.owner]] > pause
-    keys = log.keys()
-    order = np.argsort(keys, kind="stable")
-    starts = run_starts(keys[order])
-    first = moment[order][starts][np.cumsum(starts) - 1]
-    return bool((moment[order] - first > pause).sum() > REPEAT_SHARE * returned.sum())
 
 
 def has_any_feature(features: RawFeatures) -> BoolArray:
@@ -258,16 +289,19 @@ def numbered_shards(dataset: Dataset) -> Iterator[LogShard]:
         users = positions_in(user_ids[first:end], events.user_ids)[events.user]
         items = positions_in(item_ids, events.item_ids)[events.item]
         time = np.zeros(len(events), np.int64) if events.time is None else events.time
-        log = Histories.pack(end - first, users, items, time, events.weight, events.basket)
+        columns = items, time, events.weight, events.basket, events.details
+        log = Histories.pack(end - first, users, *columns)
+        shown = impressions_of(log) if POSITION in log.details else None
         log = (log if events.time is None else log.in_time_order()).without_neutral()
-        yield LogShard(first, log, np.full(len(log.item), TRAIN, np.int8))
+        yield LogShard(first, log, np.full(len(log.item), TRAIN, np.int8), shown)
         first = end
 
 
 def renumbered(shard: LogShard, rows: IntArray, timed: bool) -> LogShard:
     """Baskets are shuffled by the items' new rows, on which later periods have no effect."""
     log = replace(shard.log, item=rows[shard.log.item])
-    return replace(shard, log=log.in_time_order() if timed else log)
+    shown = shard.shown and replace(shard.shown, item=rows[shard.shown.item])
+    return replace(shard, log=log.in_time_order() if timed else log, shown=shown)
 
 
 def _periods(shard: LogShard, sample: Histories, split: Split) -> Periods:

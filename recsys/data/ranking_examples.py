@@ -28,6 +28,8 @@ class RankingExamples:
     requests: np.ndarray
     """Each request's place in its holdout."""
     lengths: LongArray
+    heads: IntArray
+    """The place of each request's objective among the ranker's."""
     centres: FloatArray
     scales: FloatArray
     """Both `[requests, features]`. Without them, float16 could not hold features of any scale."""
@@ -37,7 +39,7 @@ class RankingExamples:
     scorers: np.ndarray
     """`[candidates, scorers]`: the scores of retrieval and of each baseline."""
     gains: np.ndarray
-    """Each candidate's gain over its user's ideal DCG, so that users count as they do in NDCG."""
+    """What each candidate should score: `GroundTruth.targets`."""
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
@@ -66,8 +68,8 @@ class RankingExamples:
     def take(self, which: BoolArray | Indices) -> Self:
         kept = ranges(self.starts[which], self.lengths[which])
         flat = (values[kept] for values in (self.rows, self.packed, self.scorers, self.gains))
-        scaling = self.centres[which], self.scales[which]
-        return type(self)(self.requests[which], self.lengths[which], *scaling, *flat)
+        each: list[Any] = [self.requests, self.lengths, self.heads, self.centres, self.scales]
+        return type(self)(*(values[which] for values in each), *flat)
 
     def feature(self, column: int) -> FloatArray:
         """Each candidate's value, as it was."""

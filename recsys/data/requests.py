@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -137,14 +137,14 @@ class Requests:
 
     @property
     def has_context(self) -> BoolArray:
-        return np.zeros(len(self), bool) if self.context is None else self.context.any(1)
+        return np.zeros(len(self), bool) if self.context is None else self.context.sum(1) > 0
 
     def __len__(self) -> int:
         return len(self.histories)
 
     def take(self, users: Indices) -> Self:
         parts = {field.name: getattr(self, field.name) for field in fields(self)}
-        taken = {
+        taken: dict[str, Any] = {
             name: part[users] if isinstance(part, np.ndarray) else part.take(users)
             for name, part in parts.items()
             if part is not None

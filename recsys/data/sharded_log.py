@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from recsys.data.arrays import BoolArray, IntArray, offsets_of
+from recsys.data.details import concatenated
 from recsys.data.histories import Histories
 from recsys.data.scratch import StoredList
 from recsys.data.split import Periods
@@ -20,6 +21,8 @@ class LogShard:
     """The first user's row among all users."""
     log: Histories
     period: Periods
+    shown: Histories | None = None
+    """The same users' impressions, of all periods."""
 
     @property
     def users(self) -> slice:
@@ -47,6 +50,15 @@ class ShardedLog(StoredList[LogShard]):
             met[shard.log.item[shard.period <= period]] = True
         return met
 
+    def items_shown(self, time: int, items: int) -> BoolArray:
+        """Whether each item has an impression by then."""
+        met = np.zeros(items, bool)
+        for shard in self:
+            if shard.shown is None:
+                break
+            met[shard.shown.item[shard.shown.time <= time]] = True
+        return met
+
     def users_met(self, period: int) -> BoolArray:
         return np.concatenate([log.lengths > 0 for log in self.until(period)])
 
@@ -57,15 +69,18 @@ class ShardedLog(StoredList[LogShard]):
         """
         if len(self) == 1:
             return self[0]
-        rng, parts = np.random.default_rng(0), []
+        rng, parts, shown = np.random.default_rng(0), [], []
         for shard in self:
             log = shard.log
             chosen = rng.random(len(log)) * len(self) < 1
             if len(log.time):
                 chosen[log.owner[[log.time.argmin(), log.time.argmax()]]] = True
             parts.append(shard.select(chosen[log.owner]))
+            if shard.shown is not None:
+                shown.append(shard.shown.select(chosen[shard.shown.owner]))
         periods = np.concatenate([part.period for part in parts])
-        return LogShard(0, joined([part.log for part in parts]), periods)
+        log = joined([part.log for part in parts])
+        return LogShard(0, log, periods, joined(shown) if shown else None)
 
 
 def joined(logs: list[Histories]) -> Histories:
@@ -77,4 +92,5 @@ def joined(logs: list[Histories]) -> Histories:
         np.concatenate([log.time for log in logs]),
         np.concatenate([log.weight for log in logs]),
         np.concatenate(baskets) if baskets else None,
+        concatenated([log.details for log in logs], [len(log.item) for log in logs]),
     )

@@ -6,7 +6,6 @@ from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
 
 from recsys.data.arrays import BoolArray, FloatArray, IntArray, LongArray
 from recsys.data.details import KIND
@@ -23,6 +22,12 @@ HOUR_SPREAD = 1.5
 """Hours at which two times of day are only 0.6 alike: lunch is much the same at noon and at one."""
 THURSDAY = 3
 """The weekday on which times begin, with Monday as 0."""
+
+
+class Kind(Record):
+    name: str
+    code: int
+    weight: float
 
 
 class Objective(Record):
@@ -53,10 +58,15 @@ class Objective(Record):
         return log.select(np.isin(kinds_of(log), self.seen_kinds) | (log.weight < 0))
 
     @property
+    def is_plain(self) -> bool:
+        """Whether it asks only what a user will touch next."""
+        return self.task == "catalogue" and not self.kind and self.value is None
+
+    @property
     def best_items(self) -> str:
         """The source whose order is the best that can be done without knowing the user."""
         by_task = {"shown": "click_rate", "rating": "item_rating"}
-        return by_task.get(self.task) or (f"most_{self.name}" if self.kind else "trending")
+        return by_task.get(self.task) or (f"popular_{self.name}" if self.kind else "trending")
 
 
 class Context(Record):
@@ -111,8 +121,8 @@ class Tasks(Record):
 
     objectives: tuple[Objective, ...] = ()
     """The first is the run's own. Empty in a model of an earlier release."""
-    kinds: dict[str, int] = Field(default_factory=dict)
-    """The codes of the positive kinds of event that the ranker tells apart."""
+    kinds: tuple[Kind, ...] = ()
+    """The positive kinds of event that the ranker tells apart, from the weakest up."""
     context: tuple[Context, ...] = ()
     ratings: RatingScale | None = None
     impressions: Impressions | None = None
@@ -132,6 +142,13 @@ class Tasks(Record):
             codes = each.codes(columns, times)
             tokens[:, place] = (codes + self.first_tokens[place]) * (codes > 0)
         return tokens
+
+    def served_as(self, objective: Objective, in_context: bool) -> str:
+        """Its key in a bundle's `served`."""
+        if in_context and objective.task == "catalogue":
+            return f"objective:{objective.name} in context"
+        is_own = not self.objectives or objective == self.objectives[0]
+        return "recommend" if is_own else f"objective:{objective.name}"
 
     def objective(self, name: str) -> Objective:
         """`name` is spelled as `event_key` gives it."""

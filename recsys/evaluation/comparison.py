@@ -45,10 +45,12 @@ def compare(
     columns: dict[tuple[str, str], np.ndarray] = {}
     for system, lists in scored.lists.items():
         values = accuracy(lists, holdout.truth) | {f"novelty@{K}": novelty(lists, users_of_item)}
+        values |= scored.figures[system]
         columns |= {(system, metric): column for metric, column in values.items()}
     baselines = [system for system in scored.lists if system not in ("final", "retrieval")]
-    rival = max(baselines, key=lambda system: columns[system, NDCG].sum())
-    columns["", "difference"] = columns["final", NDCG] - columns[rival, NDCG]
+    decisive = scored.metric
+    rival = max(baselines, key=lambda system: columns[system, decisive].sum())
+    columns["", "difference"] = columns["final", decisive] - columns[rival, decisive]
     columns["", "candidate_recall"] = scored.candidate_recall
 
     figures: dict[str, dict[str, Interval]] = {}
@@ -58,8 +60,9 @@ def compare(
     for system, lists in scored.lists.items():
         share = coverage(lists, items) if len(holdout) else None
         figures[system][f"coverage@{K}"] = {"value": share, "low": share, "high": share}
-    word, sentence = verdict(overall["difference"], rival, len(holdout), remedy, unit)
-    lead: Difference = {"baseline": rival, "metric": NDCG, "difference": overall["difference"]}
+    label = "NDCG@10" if decisive == NDCG else "the value of a top 10"
+    word, sentence = verdict(overall["difference"], rival, len(holdout), remedy, unit, label)
+    lead: Difference = {"baseline": rival, "metric": decisive, "difference": overall["difference"]}
     return {
         "users": len(holdout),
         "systems": figures,

@@ -5,10 +5,10 @@ from typing import Self
 
 import numpy as np
 
-from recsys.data.arrays import BoolArray, Indices, LongArray, find, offsets_of, ranges, run_starts
-from recsys.data.histories import Histories
+from recsys.data.arrays import BoolArray, Indices, LongArray, find, offsets_of, run_starts
 from recsys.data.periods import SplitDataset
 from recsys.data.requests import Requests
+from recsys.data.tasks import Objective
 from recsys.evaluation.ground_truth import GroundTruth
 
 MOST_EVENTS = 5_000_000
@@ -32,8 +32,19 @@ class Holdout:
         return cls(requests, truth, np.arange(len(requests)), np.zeros(len(requests), np.int8))
 
     @classmethod
-    def of(cls, data: SplitDataset, period: int, *, refreshed: bool = True) -> Self:
-        """The requests of a held-out period. Unless `refreshed`, all see its first moment."""
+    def of(
+        cls,
+        data: SplitDataset,
+        period: int,
+        *,
+        refreshed: bool = True,
+        objective: Objective | None = None,
+        most: int | None = None,
+    ) -> Self:
+        """The requests of a held-out period, by default for any positive event.
+
+        Unless `refreshed`, all see its first moment.
+        """
         log, split = data.sample, data.split
         moments = data.moments(period)[: None if refreshed else 1]
         events = np.flatnonzero(split.period == period)
@@ -45,15 +56,16 @@ class Holdout:
             events, moment = events[within], moment[within]
         keys = log.time[events] if split.is_by_session else moment
         everybody = Requests(log, data.user_features, data.has_features)
-        asked = HeldOutEvents(everybody, events, keys, moment)
-        config = data.config
-        return cls.sampled(
-            asked, data.known[period - 1], data.repeats, config.split.max_users, config.seed
-        )
+        asked = HeldOutEvents(everybody, events, keys, moment, split.is_by_session)
+        objective, config = objective or Objective(repeats=data.repeats), data.config
+        most = most or config.split.max_users
+        found = cls.sampled(asked, data.known[period - 1], objective, most, config.seed)
+        shown = data.shown_by(found.users, moments[found.moments])
+        return replace(found, requests=replace(found.requests, shown=shown))
 
     @classmethod
     def sampled(
-        cls, asked: "HeldOutEvents", known: int, repeats: bool, most: int, seed: int
+        cls, asked: "HeldOutEvents", known: int, objective: Objective, most: int, seed: int
     ) -> Self:
         """At most `most` requests, of as many users as there are. The model has `known` items."""
         log, events = asked.users.histories, asked.events
@@ -61,7 +73,14 @@ class Holdout:
         starts, sizes = events[firsts], np.diff(firsts, append=len(events))
         users = log.owner[starts]
         lengths = starts - log.offsets[users]
-        order = np.flatnonzero((lengths > 0) | asked.users.has_features[users])
+        is_asked = (lengths > 0) | asked.users.has_features[users]
+        if objective.kind:
+            # A session's next event is seldom a purchase, so all the rest of it answers.
+            if asked.is_by_session:
+                sizes = np.searchsorted(log.owner[events], users, "right") - firsts
+            successes = offsets_of(objective.counts(log)[events].astype(np.int8))
+            is_asked &= successes[firsts + sizes] > successes[firsts]
+        order = np.flatnonzero(is_asked)
         order = np.random.default_rng(seed).permutation(order)
         is_first = _is_first(users[order])
         further = order[~is_first]
@@ -70,10 +89,10 @@ class Holdout:
         order = np.concatenate([order[is_first], further])[: 2 * most]
 
         users, moments = users[order], asked.moments[firsts[order]]
-        before = _slices(log, log.offsets[users], lengths[order])
+        before = log.slices(log.offsets[users], lengths[order])
         # Only refreshed counts bring in the items that the model does not know.
         before = before.select((before.item < known) | (moments > 0)[before.owner])
-        truth = GroundTruth.of(_slices(log, starts[order], sizes[order]), before, repeats)
+        truth = GroundTruth.of(log.slices(starts[order], sizes[order]), before, objective)
         requests = Requests(
             before, asked.users.features.take(users), asked.users.has_features[users]
         )
@@ -110,14 +129,10 @@ class HeldOutEvents:
     """Rising positions in those histories."""
     keys: Indices
     moments: Indices
+    is_by_session: bool = False
 
 
 def _is_first(values: Indices) -> BoolArray:
     first = np.zeros(len(values), bool)
     first[np.unique(values, return_index=True)[1]] = True
     return first
-
-
-def _slices(log: Histories, starts: LongArray, lengths: LongArray) -> Histories:
-    events = ranges(starts, lengths)
-    return Histories(offsets_of(lengths), log.item[events], log.time[events], log.weight[events])

@@ -7,7 +7,9 @@ from recsys.data.extension import NEW
 from recsys.data.periods import SplitDataset
 from recsys.data.requests import Requests
 from recsys.data.sharded_log import joined
+from recsys.data.tasks import Objective
 from recsys.evaluation.holdout import HeldOutEvents, Holdout
+from recsys.evaluation.scenarios import Scenario, holdout_of
 from recsys.serving.bundle.manifest import ServingConfig
 
 MOST_USERS = 30_000
@@ -19,6 +21,7 @@ def later_holdout(
     is_later: BoolArray,
     known_items: int,
     model: ServingConfig,
+    objective: Objective,
     moments: LongArray | None = None,
 ) -> Holdout:
     """One request for each user, which all of that user's later events answer.
@@ -29,17 +32,20 @@ def later_holdout(
     log, events = users.histories, np.flatnonzero(is_later)
     moment = np.searchsorted([] if moments is None else moments[1:], log.time[events])
     keys = log.time[events] if model.by_session else np.zeros(len(events), np.int8)
-    asked = HeldOutEvents(users, events, keys, moment)
-    holdout = Holdout.sampled(asked, known_items, model.repeats, MOST_USERS, seed=0)
+    asked = HeldOutEvents(users, events, keys, moment, model.by_session)
+    holdout = Holdout.sampled(asked, known_items, objective, MOST_USERS, seed=0)
     return holdout.take(holdout.one_for_each_user())
 
 
-def update_holdout(data: SplitDataset, model: ServingConfig) -> Holdout:
+def update_holdout(data: SplitDataset, model: ServingConfig, scenario: Scenario) -> Holdout:
     """`data` is an update's `ExtendedLog.scored`."""
+    if scenario.in_context or scenario.objective.task != "catalogue":
+        return holdout_of(data, NEW, scenario)
     active = [
         shard.select(np.isin(shard.log.owner, shard.log.owner[shard.period == NEW]))
         for shard in data.shards
     ]
     users = Requests(joined([each.log for each in active]), data.user_features, data.has_features)
     is_later = np.concatenate([each.period for each in active]) == NEW
-    return later_holdout(users, is_later, data.known[NEW - 1], model, data.moments(NEW))
+    known, objective = data.known[NEW - 1], scenario.objective
+    return later_holdout(users, is_later, known, model, objective, data.moments(NEW))

@@ -4,9 +4,9 @@ import numpy as np
 
 from recsys.data.arrays import FloatArray, IntArray
 from recsys.evaluation.ground_truth import GroundTruth
+from recsys.evaluation.ground_truth import K as K
 
-K = 10
-NDCG, RECALL = f"ndcg@{K}", f"recall@{K}"
+NDCG, RECALL, VALUE = f"ndcg@{K}", f"recall@{K}", f"value@{K}"
 
 
 def accuracy(lists: IntArray, truth: GroundTruth, k: int = K) -> dict[str, np.ndarray]:

@@ -19,11 +19,26 @@ _NAMES = {
     "ranker": "the ranker",
     "blend": "a blend",
     "audience_model": "the audience model",
+    "click_rate": "the click rate",
+    "recent_click_rate": "the recent click rate",
+    "item_rating": "the item's mean rating",
+    "biases": "user and item biases",
+    "own_in_context": "the user's own at such moments",
+    "popular_in_context": "most popular at such moments",
+}
+_NAMES_BY_KIND = {
+    "popular": "most popular by {}",
+    "again": "{} again",
+    "pending": "own items without a {}",
+    "latest": "latest items without a {}",
 }
 
 
 def system_name(system: str) -> str:
     """As it stands in a sentence."""
+    how, _, kind = system.partition("_")
+    if system not in _NAMES and how in _NAMES_BY_KIND and kind:
+        return _NAMES_BY_KIND[how].format(kind.replace("_", " "))
     return _NAMES.get(system, system.replace("_", " "))
 
 
@@ -307,6 +322,12 @@ class RunMetrics(ReadFacts, Evaluation):
     """`metrics.json`."""
 
     placements: dict[str, PlacementResult]
+    objectives: NotRequired[dict[str, PlacementResult]]
+    """The first is the run's own, whose figures are also at the top level."""
+    in_context: NotRequired[dict[str, PlacementResult]]
+    """By objective, for requests that tell the context of their moment."""
+    tasks: NotRequired[dict[str, Any]]
+    """The manifest's: the objectives, the context in use, and the attention of each position."""
     curves: Curves
     examples_per_second: float
     index: dict[str, Any]

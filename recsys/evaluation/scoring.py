@@ -1,20 +1,23 @@
 """Runs held-out users through the serving path, and keeps every system's list."""
 
+import threading
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
-from recsys.data.arrays import FloatArray, Indices, IntArray
+from recsys.data.arrays import BoolArray, FloatArray, Indices, IntArray
 from recsys.data.ranking_examples import RankingExamples
 from recsys.errors import InputError
 from recsys.evaluation.holdout import Holdout
-from recsys.evaluation.metrics import K, top
+from recsys.evaluation.metrics import NDCG, VALUE, K, top
 from recsys.framework import tf
 from recsys.plan import SIGNATURES, Placement
+from recsys.serving.bundle.model import Ranked
 from recsys.serving.engine.pipeline import RecommendationPipeline
 
 USERS_AT_ONCE = 512
@@ -32,12 +35,19 @@ class ScoredHoldout:
     recall_by_source: dict[str, np.ndarray]
     """The share of each user's relevant items that a source proposed, alone or with others."""
     examples: RankingExamples
+    figures: dict[str, dict[str, np.ndarray]]
+    """By system, those that a list alone does not give: AUC, squared error or value."""
+
+    @property
+    def metric(self) -> str:
+        """That of the verdict."""
+        return VALUE if VALUE in self.figures["final"] else NDCG
 
     def take(self, which: Indices) -> Self:
-        """These requests' lists and recalls. The examples stay whole."""
-        lists = {system: rows[which] for system, rows in self.lists.items()}
-        by_source = {source: shares[which] for source, shares in self.recall_by_source.items()}
-        return type(self)(lists, self.candidate_recall[which], by_source, self.examples)
+        """These requests' lists, recalls and figures. The examples stay whole."""
+        lists, by_source = _taken(self.lists, which), _taken(self.recall_by_source, which)
+        figures = {system: _taken(each, which) for system, each in self.figures.items()}
+        return type(self)(lists, self.candidate_recall[which], by_source, self.examples, figures)
 
 
 def score(
@@ -53,36 +63,47 @@ def score(
     A tie puts a relevant item last in a model's list. A baseline's ties go by row, also where
     it is served, or it would lose to itself.
     """
-    config = pipeline_at(0).catalogue.model.config
-    plan, served = config.plans[SIGNATURES[placement]], config.served_for(placement)
-    lists = {
-        system: np.empty((len(holdout), K), np.int32)
-        for system in ("final", "retrieval", *plan.baselines)
+    first, lock = pipeline_at(0), threading.Lock()
+    config, objective = first.catalogue.model.config, first.objective
+    plan, is_main = config.plans[SIGNATURES[placement]], SIGNATURES[placement] == "rank"
+    key = config.tasks.served_as(objective, holdout.requests.context is not None)
+    rivals = plan.rivals.get(key, plan.baselines)
+    head = config.tasks.objectives.index(objective) if is_main and config.tasks.objectives else 0
+    systems = ("final", *(["retrieval"] * (objective.task != "rating")), *rivals)
+    lists = {system: np.empty((len(holdout), K), np.int32) for system in systems}
+    figures = {
+        system: defaultdict[str, np.ndarray](lambda: np.zeros(len(holdout))) for system in systems
     }
     recall, examples = np.empty(len(holdout)), []
     by_source = {source.name: np.empty(len(holdout)) for source in plan.sources}
+    served = (
+        config.served_for(placement)
+        if key == "recommend" or not is_main
+        else config.served.get(key)
+    )
 
     def score_some(pipeline: RecommendationPipeline, users: Indices) -> tuple[int, RankingExamples]:
-        part = holdout.take(users)
+        part, values = holdout.take(users), pipeline.log_values if is_main else None
         ranked = pipeline.candidates(part.requests, placement)
         gains, relevant = part.truth.gains(ranked.rows), part.truth.relevant.lengths
         for system, found in lists.items():
             scores = ranked.scores if system == "final" else ranked.scorer(system)
-            is_baseline = (served if system == "final" else system) in plan.baselines
-            ties = ranked.rows if is_baseline else gains
-            found[users] = top(ranked.rows, scores, ties)
+            if values is not None and system in rivals:
+                scores = scores + values[ranked.rows]
+            is_baseline = (served if system == "final" else system) in rivals
+            found[users] = top(ranked.rows, scores, ranked.rows if is_baseline else gains)
+            further = part.truth.figures(ranked.rows, scores)
+            if values is not None:
+                further[VALUE] = part.truth.earned(found[users], values)
+            with lock:
+                for name, each in further.items():
+                    figures[system][name][users] = each
         recall[users] = (gains > 0).sum(1) / relevant
         for source, shares in by_source.items():
             shares[users] = ((gains > 0) & ranked.proposed_by(source)).sum(1) / relevant
-        worth = (gains / part.truth.ideal(K)[:, None]).astype(np.float32)
-        kept = worth.any(1) & keep_examples
-        real = (ranked.rows >= 0) & kept[:, None]
-        packed, *scaling = _packed(ranked.features[real], plan.features)
-        centres, scales = (np.tile(values, (kept.sum(), 1)) for values in scaling)
-        columns = ranked.rows[real], packed, ranked.scorers[real], worth[real]
-        return len(users), RankingExamples(
-            users[kept], real.sum(1)[kept], centres, scales, *columns
-        )
+        targets = part.truth.targets(ranked.rows)
+        kept = (np.count_nonzero(targets, 1) > 0) & keep_examples
+        return len(users), _examples(ranked, targets, kept, users, head)
 
     pool = ThreadPoolExecutor(THREADS)
     try:
@@ -91,12 +112,28 @@ def score(
             # A batch is padded to its longest history.
             places = places[np.argsort(holdout.requests.histories.lengths[places], kind="stable")]
             batches = np.split(places, range(USERS_AT_ONCE, len(places), USERS_AT_ONCE))
-            for users, found in pool.map(partial(score_some, pipeline_at(moment)), batches):
+            pipeline = pipeline_at(moment) if moment else first
+            for users, found in pool.map(partial(score_some, pipeline), batches):
                 examples.append(found)
                 advance(users)
     finally:
         pool.shutdown(cancel_futures=True)
-    return ScoredHoldout(lists, recall, by_source, RankingExamples.joined(examples))
+    further = {system: dict(each) for system, each in figures.items()}
+    return ScoredHoldout(lists, recall, by_source, RankingExamples.joined(examples), further)
+
+
+def _examples(
+    ranked: Ranked, targets: FloatArray, kept: BoolArray, requests: Indices, head: int
+) -> RankingExamples:
+    real = (ranked.rows >= 0) & kept[:, None]
+    packed, *scaling = _packed(ranked.features[real], ranked.plan.features)
+    centres, scales = (np.tile(values, (kept.sum(), 1)) for values in scaling)
+    each = requests[kept], real.sum(1)[kept], np.full(kept.sum(), head, np.int32), centres, scales
+    return RankingExamples(*each, ranked.rows[real], packed, ranked.scorers[real], targets[real])
+
+
+def _taken(columns: dict[str, Any], which: Indices) -> dict[str, Any]:
+    return {name: values[which] for name, values in columns.items()}
 
 
 def _packed(features: FloatArray, names: Sequence[str]) -> tuple[np.ndarray, ...]:

@@ -45,6 +45,7 @@ def verdict(
     metric: str = "NDCG@10",
     *,
     rival: str = "",
+    is_loss: bool = False,
 ) -> tuple[Verdict, str]:
     """`better`, `worse` or `unclear`, and the same in a sentence. `rival` rewords the baseline."""
     people = f"{users:,} {unit}{'' if users == 1 else 's'}"
@@ -55,6 +56,7 @@ def verdict(
     figures = f"{metric} differs by {value:+.4f} (95% interval {low:+.4f} to {high:+.4f}, {people})"
     if low == high == 0:
         return "unclear", f"The final list scores exactly as {rival}{comma} does on all {people}."
+    low, high = (-high, -low) if is_loss else (low, high)
     if low > 0:
         return "better", f"The final list is better than {rival}: {figures}."
     if high < 0:

@@ -39,19 +39,20 @@ def check_task(model: TwoTowerModel, batch: Tensors) -> None:
     _check_loss(model, batch)
 
 
-def check_ranker(ranker: RankingModel, width: int) -> None:
+def check_ranker(ranker: RankingModel, width: int, heads: int) -> None:
     features = tf.random.stateless_normal([3, width], [0, 0])
     scores = ranker.network(features)
-    if not tf.is_tensor(scores) or scores.shape not in ([3], [3, 1]) or scores.dtype != tf.float32:
+    shapes = [3], [3, 1], [3, heads]
+    if not tf.is_tensor(scores) or scores.shape not in shapes or scores.dtype != tf.float32:
         raise ValueError(
             f"its network returned {_shown(scores)} for features [3, {width}], and must return "
-            "float32 [3, 1]"
+            f"float32 [3, 1]{f', or [3, {heads}] for all objectives' * (heads > 1)}"
         )
     if not np.isfinite(scores).all():
         raise ValueError("its scores are not finite")
     if not alike(ranker(features[:1]), ranker(features)[:1]):
         raise ValueError("its score of a candidate is random, or depends on the other candidates")
-    lists = {"places": [[0, 1], [2, -1]], "gains": [[1.0, 0.0], [1.0, 0.0]]}
+    lists = {"heads": [0, 0, 0], "places": [[0, 1], [2, -1]], "gains": [[1.0, 0.0], [1.0, 0.0]]}
     _check_loss(ranker, {"features": features} | {n: tf.constant(v) for n, v in lists.items()})
     check_exportable(ranker, ranker, tf.TensorSpec([None, width]))
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from recsys.data.arrays import BoolArray, FloatArray
 from recsys.data.links import link_matrix
+from recsys.export.task_design import task_features
 from recsys.export.towers import ServingTowers
 from recsys.features import FittedFeature
 from recsys.features.neighbourhoods import neighbourhood_tables
@@ -27,13 +28,10 @@ def count_tables(known: KnownEvents, recipe: Recipe) -> dict[str, Table]:
         "basket_counts": basket_counts(known),
     }
     sources = {source.name: source for source in (*recipe.cart_sources, *recipe.sources)}
+    features = *task_features(known.profile.tasks), *recipe.features
     parts: list[tuple[object, str]] = [
         *((source, "source") for source in sources.values() if source.applies(known.profile)),
-        *(
-            (feature, "feature")
-            for feature in recipe.features
-            if isinstance(feature, FittedFeature)
-        ),
+        *((feature, "feature") for feature in features if isinstance(feature, FittedFeature)),
     ]
     for part, role in parts:
         with blamed(part, role):

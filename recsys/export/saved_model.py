@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from recsys.data.arrays import BoolArray
+from recsys.data.tasks import Objective
 from recsys.export.scoring import Tensors
 from recsys.export.signatures import ServingModule
 from recsys.framework import tf, traced_once
@@ -130,16 +131,27 @@ class _Pipeline:
             allowed=self.listed.read_value(),
             banned=banned,
         )
-        trending = ranked["rules"][..., self.plan.scorers.index("trending")]
-        scores = tf.where(personalized[:, None], ranked["scores"], trending)
+        best = ranked["rules"][..., self.plan.scorers.index(self._objective.best_items)]
+        scores = tf.where(personalized[:, None], ranked["scores"], best)
+        if self._objective.value:
+            scores += self.module.tables.columns("values", ranked["rows"])["value"]
         rows = tf.pad(ranked["rows"], [[0, 0], [0, k]], constant_values=-1)
         top = tf.math.top_k(tf.where(rows >= 0, tf.pad(scores, [[0, 0], [0, k]]), -np.inf), k)
         rows = tf.gather(rows, top.indices, batch_dims=1)
         return {"rows": rows, "scores": top.values, "personalized": personalized}
 
+    @property
+    def _objective(self) -> Objective:
+        profile = self.module.architecture.profile
+        return next(iter(profile.tasks.objectives), Objective(repeats=profile.repeats))
+
     def _banned(self, keys: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
         """What `--seen auto` rules out: all seen items, or those with negative feedback last."""
-        if self.module.architecture.profile.repeats:
+        for kind in self.module.architecture.profile.tasks.kinds:
+            if kind.code == self._objective.kind:
+                is_seen = (weights >= kind.weight) | (weights < 0)
+                keys, weights = tf.boolean_mask(keys, is_seen), tf.boolean_mask(weights, is_seen)
+        if self._objective.repeats:
             keys, slots = tf.unique(keys)
             last = tf.math.unsorted_segment_max(tf.range(tf.size(slots)), slots, tf.size(keys))
             keys = tf.boolean_mask(keys, tf.gather(weights, last) < 0)
@@ -176,8 +188,10 @@ class _Pipeline:
             # A fallback list takes none of these, so that its ties stay in the order of the rows.
             return first(found, tf.where(personalized[:, None], count, 0))
 
-        planned = [propose(s) for s in self.plan.sources if s.kind in ("nearest", "global")]
-        fallback = top_items("trending", tf.where(personalized[:, None], 0, k))
+        best = self._objective.best_items
+        used = (s for s in self.plan.sources if s.is_shared or s.name == best)
+        planned = [propose(source) for source in used if source.kind in ("nearest", "global")]
+        fallback = top_items(best, tf.where(personalized[:, None], 0, k))
         return tf.concat([*planned, fallback], 1)
 
 

@@ -1,12 +1,14 @@
 """The second stage as one graph: gather candidates, compute their features, and score them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from recsys.config import Config
+from recsys.data.tasks import Tasks
 from recsys.errors import InputError
 from recsys.export.checks import check_ranker
+from recsys.export.task_design import head_scores
 from recsys.features.base import FeatureFunction, stacked
 from recsys.framework import tf, tf_keras, traceable
 from recsys.graph.batch import RequestBatch
@@ -31,8 +33,10 @@ class RankingDesign:
     features: Sequence[FeatureFunction]
     scorers: Mapping[str, FeatureWeights]
     baselines: tuple[str, ...]
-    start_from: str = "retrieval"
-    """The feature whose order the untrained ranker gives."""
+    objectives: Mapping[str, str]
+    """Each head, with the feature whose order it gives untrained."""
+    tasks: Tasks = field(default_factory=Tasks)
+    rivals: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     columns: tuple[str, ...] | None = None
     """The features that the ranker reads, if not all."""
 
@@ -90,7 +94,7 @@ class RankingStage:
         self.ranker = self.new_ranker(tf_keras.regularizers.L2(0))
         if is_own(recipe.ranker):
             with blamed(recipe.ranker, "ranker"):
-                check_ranker(self.ranker, len(self.plan.features))
+                check_ranker(self.ranker, len(self.plan.features), len(design.objectives))
         self.rank = traced(self._rank, self.specs)
 
     @property
@@ -98,7 +102,7 @@ class RankingStage:
         return [self.blend, *weights_of(self.ranker)]
 
     def new_ranker(self, regularizer: Any) -> RankingModel:
-        spec = RankerSpec(self.plan.features, self.design.start_from, regularizer, self._config)
+        spec = RankerSpec(self.plan.features, self.design.objectives, regularizer, self._config)
         ranker = made(self._recipe.ranker, spec, RankingModel)
         with blamed(self._recipe.ranker, "ranker"):
             ranker(tf.zeros([1, len(spec.features)]))
@@ -121,6 +125,7 @@ class RankingStage:
             features=columns.names,
             scorers=tuple(design.scorers),
             baselines=design.baselines,
+            rivals=dict(design.rivals),
         )
         return {"rows": found.rows, "sources": found.sources, "features": columns.stacked}
 
@@ -129,9 +134,11 @@ class RankingStage:
         columns = Columns(self.plan.features, found["features"])
         simple = columns.combine(self.design.scorers).stacked
         ranked = self.ranker(tf.reshape(columns.stacked, [-1, len(columns)]))
-        scores = self.blend[0] * tf.reshape(ranked, tf.shape(found["rows"]))
+        heads = tf.reshape(ranked, [*tf.unstack(tf.shape(found["rows"])), ranked.shape[1]])
+        heads = head_scores(heads, columns, self.design.tasks)
+        scores = self.blend[0] * heads[..., 0]
         scores += tf.einsum("ucs,s->uc", simple, self.blend[1:])
-        return {**found, "scores": scores, "rules": simple}
+        return {**found, "scores": scores, "heads": heads, "rules": simple}
 
 
 def traced(function: Callable[..., Any], specs: Specs) -> Any:

@@ -11,6 +11,7 @@ from typing import Any
 
 from recsys.config import Config
 from recsys.data.links import PARTS
+from recsys.data.tasks import ANY
 from recsys.export.checks import lookup_tables_of
 from recsys.export.scoring import (
     RankingDesign,
@@ -20,6 +21,7 @@ from recsys.export.scoring import (
     Tensors,
     traced,
 )
+from recsys.export.task_design import blank_details, detail_specs, start_feature, task_features
 from recsys.export.towers import ServingTowers
 from recsys.features.groups import basket_popularity
 from recsys.framework import tf
@@ -30,9 +32,12 @@ from recsys.plan import RankingPlan, at_a_moment
 from recsys.recipe import Recipe
 from recsys.sources import GlobalSource
 from recsys.sources.baselines import baselines_of, cart_scorer_weights, scorer_weights
+from recsys.sources.objectives import objective_rivals, objective_sources
 
 Weights = Mapping[str, Sequence[Any]]
 """Values for `ServingModule.variables`, under the same names."""
+READ_OUTSIDE = "vectors", "counts", "count_sums", "exposure_keys", "exposure_sums", "values"
+"""The tables that serving needs beside the graph."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +71,7 @@ class Architecture:
             "queries": _batched(tf.float32, self.towers.dim),
             "counts": _batched(tf.float32, tables.variables["counts"].shape[1]),
             "now": tf.TensorSpec([], tf.int64),
+            **detail_specs(self.profile.tasks),
         }
 
     def request_batch(self, tables: Tables, inputs: Tensors) -> RequestBatch:
@@ -78,6 +84,7 @@ class Architecture:
             item_numbers=self.towers.item_tokenizer.number_width,
             tables=tables.replaced(counts=inputs["counts"], end=inputs["now"]),
             profile=self.profile,
+            details={name: inputs[name] for name in detail_specs(self.profile.tasks)},
         )
 
     @property
@@ -89,10 +96,20 @@ class Architecture:
             for sources in (recipe.sources, recipe.cart_sources)
         )
         rival = "shared_baskets"
+        tasks, baselines = profile.tasks, baselines_of(profile)
+        scorers, rivals = objective_rivals(tasks, baselines)
         designs = {
-            "rank": RankingDesign(main, (), scorer_weights(profile), baselines_of(profile)),
+            "rank": RankingDesign(
+                [*main, *objective_sources(tasks)],
+                task_features(tasks),
+                scorer_weights(profile) | scorers,
+                baselines,
+                {each.name: start_feature(each) for each in tasks.objectives} or {ANY: "retrieval"},
+                tasks,
+                rivals,
+            ),
             "rank_cart": RankingDesign(
-                of_cart, [basket_popularity], cart_scorer_weights(profile), (rival,), rival
+                of_cart, [basket_popularity], cart_scorer_weights(profile), (rival,), {ANY: rival}
             ),
         }
         return designs | {name: designs[name].as_planned(p) for name, p in self.plans.items()}
@@ -112,7 +129,8 @@ class ServingModule:
             for name, design in architecture.designs.items()
         }
         text, numbers = towers.item_tokenizer.specs
-        to_rank = {n: s for n, s in self.stages["rank"].specs.items() if n not in ("counts", "now")}
+        specs, details = self.stages["rank"].specs, detail_specs(architecture.profile.tasks)
+        to_rank = {n: s for n, s in specs.items() if n not in ("counts", "now", *details)}
         self.signatures = {
             "item_tables": traced(self._item_tables, {}),
             "encode_items": traced(self._encode_items, {"text": text, "numbers": numbers}),
@@ -120,6 +138,9 @@ class ServingModule:
             **{at_a_moment(name): stage.rank for name, stage in self.stages.items()},
             "rank": traced(self._rank, to_rank),
         }
+        if "context" in details:
+            in_context = {**architecture.query_specs, "context": details["context"]}
+            self.signatures[at_a_moment("encode_query")] = traced(self._encode_query, in_context)
         self.variables: dict[str, list[tf.Variable]] = {
             "query_tower": weights_of(towers.query),
             "item_tower": weights_of(towers.item),
@@ -165,23 +186,23 @@ class ServingModule:
 
     def _rank(self, **inputs: tf.Tensor) -> Tensors:
         """With the counts as they stood when training ended."""
-        return self.stages["rank"].rank(
-            **inputs, counts=self.tables["counts"], now=self.tables["end"]
-        )
+        tables, tasks = self.tables, self.architecture.profile.tasks
+        inputs |= blank_details(tasks, inputs, tables)
+        return self.stages["rank"].rank(**inputs, counts=tables["counts"], now=tables["end"])
 
     def _item_tables(self) -> Tensors:
         recipe, profile = self.architecture.recipe, self.architecture.profile
-        sources = [
-            s for s in (*recipe.cart_sources, *recipe.sources) if isinstance(s, GlobalSource)
-        ]
+        every = *recipe.cart_sources, *recipe.sources, *objective_sources(profile.tasks)
+        sources = [source for source in every if isinstance(source, GlobalSource)]
         # Trending is also the fallback list, so a log without times needs it too.
         used = {s.name: s for s in sources if s.applies(profile) or s.name == "trending"}
         linked = [
             s for stage in self.stages.values() for s in stage.plan.sources if s.linked_events
         ]
         links = [f"{source.name}_{part}" for source in linked for part in PARTS]
+        read = [name for name in READ_OUTSIDE if name in self.tables.variables]
         return {
-            **{name: self.tables[name] for name in (*links, "vectors", "counts", "count_sums")},
+            **{name: self.tables[name] for name in (*links, *read)},
             "new_items": tf.zeros([0, self.architecture.towers.content_width]),
             **{
                 n: tf.cast(s.item_scores(self.tables, profile), tf.float32) for n, s in used.items()

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+from recsys.data.tasks import Tasks
 from recsys.features.shared_terms import term_places
 from recsys.framework import tf, tf_keras
 from recsys.graph.batch import EventBatch, UserFeatures, with_new_items
@@ -26,12 +27,13 @@ class ServingTowers:
         recipe: Recipe,
         spec: DataSpec,
         tokenizers: tuple[Tokenizer, Tokenizer],
+        tasks: Tasks,
         trained: TwoTowerModel | None = None,
     ) -> None:
         """`tokenizers` are those of the items and of the users. `trained` has rows for users."""
         self.item_tokenizer, self.user_tokenizer = tokenizers
         self._tokenize_users = tf.function(self.user_tokenizer.__call__, autograph=False)
-        self._length = spec.config.retrieval.history
+        self._length, self._contexts = spec.config.retrieval.history, len(tasks.context)
         # A layer makes its weights when it is first called, so each model's other tower is free.
         no_users = replace(spec, num_users=1)
         model = made(recipe.retrieval, no_users, TwoTowerModel)
@@ -80,6 +82,7 @@ class ServingTowers:
                     "user": user,
                     "tokens": users.tokens,
                     "components": users.components,
+                    "context": inputs.get("context", self._no_context(rows)),
                     "history": tables.rows("trained_ids", rows),
                     "mask": mask,
                     "weights": events.last(events.weights, self._length, 0.0),
@@ -92,6 +95,9 @@ class ServingTowers:
         if isinstance(self.query, QueryTower) and self.query.features is not None:
             vectors = tf.math.l2_normalize(self.query.features(users._asdict()), -1)
         return UserFeatures(vectors, users.quantiles)
+
+    def _no_context(self, rows: tf.Tensor) -> tf.Tensor:
+        return tf.zeros([tf.shape(rows)[0], self._contexts], tf.int32)
 
     def _tokenized(self, inputs: Tensors) -> Tokenized:
         numbers = inputs["user_numbers"][:, : self.user_tokenizer.input_width]
@@ -116,6 +122,7 @@ class ServingTowers:
     def _blank_query(self, has_events: bool) -> Tensors:
         shape = 1, self._length
         return _unknown(self.user_tokenizer, "user") | {
+            "context": tf.zeros([1, self._contexts], tf.int32),
             "history": tf.zeros(shape, tf.int32),
             "mask": tf.fill(shape, has_events),
             "weights": tf.fill(shape, float(has_events)),

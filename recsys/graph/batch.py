@@ -1,6 +1,6 @@
 """A batch of requests as tensors: what candidate sources and ranker features are given."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,7 +8,11 @@ import numpy as np
 
 from recsys.data.time_scales import EVENTS_IN_A_WINDOW
 from recsys.framework import tf, traced_once
+from recsys.graph.columns import Columns
 from recsys.graph.tables import DataProfile, Tables
+
+SUMMED_EVENTS = 500
+"""Bounds the time that a long history costs in `near`."""
 
 
 class EventBatch:
@@ -34,6 +38,19 @@ class EventBatch:
     def total(self, values: tf.Tensor) -> tf.Tensor:
         """`[users]`: the sum over each user's events."""
         return tf.math.unsorted_segment_sum(values, self.owner, self.users)
+
+    def shares(self, weights: tf.Tensor, prior: float) -> tf.Tensor:
+        """Each event's weight over its user's total. The `prior` shrinks those of few events."""
+        return weights / tf.gather(self.total(weights) + prior, self.owner)
+
+    def on(self, rows: tf.Tensor, values: Mapping[str, tf.Tensor]) -> Columns:
+        """For each of the candidates `rows`, the sums over its user's events with that item."""
+        columns, users = Columns.of(values), tf.range(tf.cast(self.users, tf.int64))
+        asked = tf.reshape(pair_keys(users[:, None], rows), [-1])
+        keys, slots = tf.unique(tf.concat([pair_keys(self.owner, self.rows), asked], 0))
+        own, asked = tf.split(slots, [tf.size(self.rows), -1])
+        sums = tf.math.unsorted_segment_sum(columns.stacked, own, tf.size(keys))
+        return Columns(columns.names, tf.gather(sums, tf.reshape(asked, tf.shape(rows))))
 
 
 @dataclass(frozen=True)
@@ -62,6 +79,8 @@ class RequestBatch:
     """A row of `content` has a vector, the quantiles of so many numbers, and then terms."""
     tables: Tables
     profile: DataProfile
+    details: Mapping[str, tf.Tensor]
+    """The further inputs that `profile.tasks` calls for, as `docs/bundle.md` lists them."""
 
     @cached_property
     def user(self) -> UserFeatures:
@@ -75,6 +94,27 @@ class RequestBatch:
             return events.later / EVENTS_IN_A_WINDOW
         now = tf.maximum(events.last(self.times, 1, 0)[:, 0], self.tables["end"])
         return tf.cast(tf.gather(now, events.owner) - self.times, tf.float32) / float(window)
+
+    @cached_property
+    def kinds(self) -> tf.Tensor:
+        """Each event's `Kind.code`. One that came without gets the first kind of its weight."""
+        codes = self.details["kinds"]
+        for kind in self.profile.tasks.kinds:
+            codes = tf.where((codes == 0) & (self.events.weights == kind.weight), kind.code, codes)
+        return codes
+
+    def near(self, table: str, rows: tf.Tensor, weights: Mapping[str, tf.Tensor]) -> Columns:
+        """The candidates' products with weighted sums of the latest events' rows of a table."""
+        events, columns = self.events, Columns.of(weights)
+        used = tf.where(events.later < SUMMED_EVENTS)[:, 0]
+        vectors = self.embed(table, tf.gather(events.rows, used))[:, : self.queries.shape[1]]
+        owners = tf.gather(events.owner, used)
+        sums = [
+            tf.math.unsorted_segment_sum(vectors * each[:, None], owners, events.users)
+            for each in tf.unstack(tf.gather(columns.stacked, used), axis=1)
+        ]
+        candidates = self.embed(table, rows)[..., : self.queries.shape[1]]
+        return Columns(columns.names, tf.matmul(candidates, tf.stack(sums, 1), transpose_b=True))
 
     def lookup(self, table: str, rows: tf.Tensor) -> tf.Tensor:
         """From a table with a row for each item. Padding and items that are newer get zeros."""

@@ -1,7 +1,7 @@
 """What is known of the items at one moment: arrays that are fitted in NumPy and read in a graph."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from typing import Any, Self
@@ -15,6 +15,7 @@ from recsys.data.baskets import baskets_of
 from recsys.data.counts import ItemCounts
 from recsys.data.histories import Histories
 from recsys.data.scratch import StoredList
+from recsys.data.tasks import Tasks
 from recsys.data.time_scales import half_lives
 from recsys.framework import tf
 from recsys.graph.columns import Columns
@@ -37,6 +38,7 @@ class DataProfile:
     """Of the decayed counts, in windows."""
     next_basket: bool = False
     """Whether requests ask for a user's next basket, as in a log of sessions."""
+    tasks: Tasks = field(default_factory=Tasks)
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ class KnownEvents:
     """Every column of the items that are known by then. An item's row is its number."""
     end: int
     profile: DataProfile
+    shown: Iterable[Histories] = ()
+    """For each shard its users' impressions, if the model learns from such."""
 
     @property
     def items(self) -> int:

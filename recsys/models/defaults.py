@@ -8,7 +8,7 @@ from recsys.models._fast.sampled_softmax import SampledSoftmax
 from recsys.models.base import Layer
 from recsys.models.ranking import DeepCrossNetwork, RankingModel
 from recsys.models.specs import DataSpec, RankerSpec
-from recsys.models.towers import ItemTower, QueryTower, SequenceEncoder
+from recsys.models.towers import EmbeddingBag, ItemTower, QueryTower, SequenceEncoder
 from recsys.models.two_tower import TwoTowerModel
 
 
@@ -30,12 +30,16 @@ def default_query_tower(data: DataSpec, encoder: Layer | None = None) -> QueryTo
     if data.num_user_tokens > 1 or data.user_components:
         sizes = data.num_user_tokens, data.user_components, data.dim
         features = SparseBag("user_features", *sizes, seed)
+    context = None
+    if data.num_context_tokens > 1:
+        context = EmbeddingBag("context", data.num_context_tokens, 0, data.dim, seed)
     return QueryTower(
         data.dim,
         SparsePooling(settings.history, data.dim)
         if encoder is None
         else SequenceEncoder(encoder, data.dim, seed),
         features,
+        context=context,
         weighted_events=data.weighted_events,
         dropout=settings.dropout,
         normalization=FusedUnitNormalization(),

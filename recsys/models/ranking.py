@@ -20,31 +20,50 @@ HIDDEN_UNITS = 48
 
 
 class RankingModel(MeanLossModel):
-    """Scores each candidate by its features, and learns from whole lists.
+    """Scores each candidate by its features, for each objective, and learns from whole lists.
 
     Args:
-        network: Maps standardised features `[candidates, features]` to scores `[candidates, 1]`.
-        task: Its loss gets the gains and the scores, both `[lists, longest]`. A short list is
-            padded with gains of 0 and scores of `PADDING_SCORE`. The default is `listwise_softmax`.
+        network: Maps standardised features `[candidates, features]` to `[candidates, objectives]`.
+            With a single column, only the run's own objective is learned.
+        task: For choices. Its loss gets the gains and the scores, both `[lists, longest]`. A short
+            list is padded with gains of 0 and scores of `PADDING_SCORE`. The default is
+            `listwise_softmax`.
+        rating_task: Its loss gets standardised ratings and their predictions, both `[ratings, 1]`.
     """
 
-    def __init__(self, network: Layer, task: tfrs.tasks.Ranking | None = None) -> None:
+    def __init__(
+        self,
+        network: Layer,
+        task: tfrs.tasks.Ranking | None = None,
+        rating_task: tfrs.tasks.Ranking | None = None,
+    ) -> None:
         super().__init__("ranker")
         self.network = network
         self.standardization = Standardization(name="standardization")
         self.task = task or tfrs.tasks.Ranking(loss=listwise_softmax)
+        self.rating_task = rating_task or tfrs.tasks.Ranking(tf_keras.losses.MeanSquaredError())
 
     def call(self, features: tf.Tensor, training: bool = False) -> tf.Tensor:
-        """Maps `[candidates, features]` to `[candidates]`."""
+        """Maps `[candidates, features]` to `[candidates, objectives]`."""
         scores = self.network(self.standardization(features), training=training)
-        return tf.reshape(scores, [-1])
+        return scores[:, None] if scores.shape.rank == 1 else scores
 
     def compute_loss(self, batch: Tensors, training: bool = False) -> tf.Tensor:
-        """A batch has the `features` of all candidates, and each list's `places` and `gains`."""
+        """A batch has the `features` of all candidates, and the `heads` that they are asked of."""
         scores = self(batch["features"], training=training)
-        scores = tf.pad(scores, [[1, 0]], constant_values=PADDING_SCORE)
+        scores = tf.reduce_sum(scores * tf.one_hot(batch["heads"], scores.shape[1]), 1)
+        return self.list_loss(scores, batch)
+
+    def list_loss(self, scores: tf.Tensor, batch: Tensors) -> tf.Tensor:
+        """A list has its candidates' `places` and `gains`, which are ratings if it is `rated`."""
+        places, gains = batch["places"], batch["gains"]
         # Place -1 is padding.
-        return self.task(batch["gains"], tf.gather(scores, batch["places"] + 1))
+        scores = tf.gather(tf.pad(scores, [[1, 0]], constant_values=PADDING_SCORE), places + 1)
+        if "rated" not in batch:
+            return self.task(gains, scores)
+        chosen, rated = ~batch["rated"], batch["rated"][:, None] & (places >= 0)
+        of_ratings = self.rating_task(gains[rated][:, None], scores[rated][:, None])
+        return self.task(gains[chosen], scores[chosen]) + of_ratings
 
 
 class Standardization(Layer):
@@ -66,17 +85,18 @@ class Standardization(Layer):
 
 
 class DeepCrossNetwork(Layer):
-    """A linear term beside a cross layer (DCN) and a small MLP.
+    """For each objective, a linear term and a head on a shared cross layer (DCN) and small MLP.
 
-    It starts as the order of one feature, so a short log cannot leave it at random. The penalty
+    Each starts as the order of one feature, so a short log cannot leave it at random. The penalty
     spares the linear term, so few lists give a nearly linear ranker.
     """
 
     def __init__(self, spec: RankerSpec) -> None:
         super().__init__(name="network")
         layers, initializers, seed = tf_keras.layers, tf_keras.initializers, spec.config.seed
-        start = initializers.Constant([[float(name == spec.start_from)] for name in spec.features])
-        self.linear = layers.Dense(1, use_bias=False, kernel_initializer=start, name="linear")
+        heads, starts = len(spec.objectives), spec.objectives.values()
+        start = initializers.Constant([[float(n == s) for s in starts] for n in spec.features])
+        self.linear = layers.Dense(heads, use_bias=False, kernel_initializer=start, name="linear")
         self.cross = tfrs.layers.dcn.Cross(
             kernel_initializer=initializers.TruncatedNormal(stddev=0.02, seed=seed),
             kernel_regularizer=spec.regularizer,
@@ -90,7 +110,7 @@ class DeepCrossNetwork(Layer):
             name="hidden",
         )
         self.head = layers.Dense(
-            1,
+            heads,
             use_bias=False,
             kernel_initializer="zeros",
             kernel_regularizer=spec.regularizer,

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,11 @@ from recsys.models.datasets import PREFETCHED, batches_of, lines_like, numbers_f
 
 
 def ranking_dataset(
-    parts: Sequence[RankingExamples], shape: tuple[int, int], seed: int, first_epoch: int
+    parts: Sequence[RankingExamples],
+    shape: tuple[int, int],
+    seed: int,
+    rating_head: int | None,
+    first_epoch: int,
 ) -> tf.data.Dataset:
     """Epochs of `shape[0]` batches of `shape[1]` lists, without end."""
     total, wanted = sum(map(len, parts)), shape[0] * shape[1]
@@ -22,20 +27,30 @@ def ranking_dataset(
         lists = np.random.default_rng([seed, epoch]).permutation(max(wanted, total)) % total
         return lists[:wanted].reshape(shape)
 
-    def batch(number: int) -> tuple[np.ndarray, ...]:
+    def arrays(some: RankingExamples) -> dict[str, Any]:
+        return {"packed": packed_features(some), **list_inputs(some, rating_head)}
+
+    def batch(number: int) -> dict[str, Any]:
         epoch, step = divmod(number, shape[0])
-        some = RankingExamples.picked(parts, order(epoch)[step])
-        places = some.padded(np.arange(len(some.rows), dtype=np.int32), -1)
-        return *packed_features(some), places, some.padded(some.gains)
+        return arrays(RankingExamples.picked(parts, order(epoch)[step]))
 
-    def unpacked(*tensors: tf.Tensor) -> Tensors:
-        *packed, places, gains = tensors
-        return {"features": unpack_features(*packed), "places": places, "gains": gains}
+    def unpacked(tensors: dict[str, Any]) -> Tensors:
+        return {"features": unpack_features(*tensors.pop("packed")), **tensors}
 
-    lists = [tf.TensorSpec([None, None], dtype) for dtype in (tf.int32, tf.float32)]
-    specs = (*map(lines_like, packed_features(parts[0].take(np.arange(0)))), *lists)
+    specs = tf.nest.map_structure(lines_like, arrays(parts[0].take(np.arange(0))))
+    specs |= {name: tf.TensorSpec([None, None], specs[name].dtype) for name in ("places", "gains")}
     batches = batches_of(numbers_from(first_epoch * shape[0]), batch, specs)
     return batches.map(unpacked).prefetch(PREFETCHED)
+
+
+def list_inputs(examples: RankingExamples, rating_head: int | None) -> dict[str, np.ndarray]:
+    """All of a batch but its features."""
+    inputs = {
+        "heads": examples.heads.repeat(examples.lengths),
+        "places": examples.padded(np.arange(len(examples.rows), dtype=np.int32), -1),
+        "gains": examples.padded(examples.gains),
+    }
+    return inputs if rating_head is None else inputs | {"rated": examples.heads == rating_head}
 
 
 def packed_features(examples: RankingExamples) -> tuple[np.ndarray, ...]:

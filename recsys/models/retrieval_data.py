@@ -1,16 +1,18 @@
 """The two-tower model's batches. Every batch follows from the seed alone."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from recsys.data.arrays import BoolArray, Indices, IntArray, offsets_of, ranges
+from recsys.data.details import CONTEXT
 from recsys.data.histories import Histories
 from recsys.data.scratch import ScratchFile, store
 from recsys.data.sharded_log import ShardedLog
+from recsys.data.tasks import Tasks
 from recsys.framework import tf
 from recsys.models.datasets import PREFETCHED, batches_of, lines_like, numbers_from
 from recsys.models.tokenizer import Tokenized
@@ -19,6 +21,8 @@ FEWEST_TARGETS_KEPT = 2000
 """A user gives at most this many examples, or 20 times the median user's: a bot cannot rule."""
 UNKNOWN_USER_SHARE = 0.1
 """Of the training examples. They teach a tower that embeds the id what to do without one."""
+UNKNOWN_CONTEXT_SHARE = 0.2
+"""Of the examples, and then of the others' values. A request may leave out any of its context."""
 LEAST_WEIGHT = 1e-3
 """Of an example, since a log without positive events has others as its targets."""
 _NO_TARGET, _OLD, _NEW = 0, 1, 2
@@ -26,7 +30,7 @@ _NO_TARGET, _OLD, _NEW = 0, 1, 2
 TargetRule = Callable[[Histories], BoolArray]
 Batch = dict[str, Any]
 Piece = tuple[np.ndarray, ...]
-"""Some users' rows and their numbers of events; each event's item, weight and use as a target."""
+"""Some users' rows and their numbers of events; each event's item, weight, use and context."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,7 @@ class Batching:
     seed: int
     users: Tokenized
     items: Tokenized
+    tasks: Tasks = field(default_factory=Tasks)
 
 
 class _Group(NamedTuple):
@@ -48,6 +53,7 @@ class _Group(NamedTuple):
     item: IntArray
     weight: np.ndarray
     use: np.ndarray
+    context: IntArray
     user: IntArray
     first: IntArray
     """Where its user's events start."""
@@ -174,7 +180,7 @@ class Examples:
     def _count(self, items: int) -> tuple[np.ndarray, np.ndarray, float]:
         """Each item's old and new targets, and the weight of all targets."""
         old, new, total = np.zeros(items, np.int64), np.zeros(items, np.int64), 0.0
-        for _, _, item, weight, use in self._pieces():
+        for _, _, item, weight, use, _ in self._pieces():
             old += np.bincount(item[use == _OLD], minlength=items)
             new += np.bincount(item[use == _NEW], minlength=items)
             total += np.maximum(weight[use != _NO_TARGET], LEAST_WEIGHT).sum(dtype=float)
@@ -184,7 +190,8 @@ class Examples:
         for shard in (shard.until(self._period) for shard in self._shards):
             log, is_new = shard.log, shard.period == self._period
             use = self._rule(log) * np.where(is_new, np.int8(_NEW), np.int8(_OLD))
-            yield shard.first + np.arange(len(log)), log.lengths, log.item, log.weight, use
+            context = self.batching.tasks.tokens(log.details.get(CONTEXT), log.time)
+            yield shard.first + np.arange(len(log)), log.lengths, log.item, log.weight, use, context
 
     def _groups(self, worker: int, workers: int) -> tuple[list[Callable[[], _Group]], np.ndarray]:
         """Readers of the worker's own groups, and the examples that each has in an epoch."""
@@ -210,8 +217,8 @@ class Examples:
             for number, group in enumerate(groups):
                 own = group_of == number
                 events = ranges(starts[own], lengths[own])
-                item, weight, use = (column[events] for column in columns)
-                group.append(store(file, (users[own], lengths[own], item, weight, use)))
+                item, weight, use, context = (column[events] for column in columns)
+                group.append(store(file, (users[own], lengths[own], item, weight, use, context)))
                 uses[number] += np.bincount(use, minlength=3)
         return groups, uses[:, _NEW] + np.round(self._replayed_share * uses[:, _OLD]).astype(int)
 
@@ -229,11 +236,16 @@ class Examples:
         history_places = np.zeros(mask.shape, np.int32)
         history_places[mask] = places[len(candidates) :]
         is_known = self._held_out | (rng.random(len(events)) >= UNKNOWN_USER_SHARE)
+        context = group.context[events]
+        if context.size and not self._held_out:
+            draws = rng.random((len(events), 1 + context.shape[1])) >= UNKNOWN_CONTEXT_SHARE
+            context = context * (draws[:, :1] & draws[:, 1:])
         return {
             "query": {
                 "user": (users + 1) * is_known,
                 "tokens": shape.users.tokens[users],
                 "components": shape.users.components[users],
+                "context": context,
                 "history": (history + 1) * mask,
                 "mask": mask,
                 "weights": group.weight[before] * mask,

@@ -1,5 +1,6 @@
 """What the functions of a recipe are told, so that they can size their layers."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from recsys.config import Config
@@ -17,6 +18,7 @@ class DataSpec:
     num_items: int
     num_user_tokens: int
     num_item_tokens: int
+    num_context_tokens: int
     user_components: int
     """How many `components` a user has: those of the columns that hold vectors."""
     item_components: int
@@ -33,8 +35,8 @@ class RankerSpec:
 
     features: tuple[str, ...]
     """The names of the network's input columns."""
-    start_from: str
-    """The feature that orders the candidates best before anything is learned."""
+    objectives: Mapping[str, str]
+    """The names of its output columns, each with the feature that orders best untrained."""
     regularizer: tf_keras.regularizers.Regularizer
     """An L2 penalty for kernels, which is stronger the fewer lists there are to learn from."""
     config: Config

@@ -136,12 +136,14 @@ class SequenceEncoder(Layer):
 
 
 class QueryTower(Layer):
-    """The encoded history plus the vector of the user's `features`, through a residual block.
+    """The encoded history plus vectors of the user and of the moment, through a residual block.
 
     It has no vector for each user, so new events and new users count without training.
 
     Args:
         encoder: A `PositionPooling` or a `SequenceEncoder`.
+        features: Makes the vector of the user's `tokens` and `components`.
+        context: An `EmbeddingBag` for the request's `context`.
         weighted_events: Whether to learn how much each kind of event counts.
     """
 
@@ -151,6 +153,7 @@ class QueryTower(Layer):
         encoder: Layer,
         features: Layer | None = None,
         *,
+        context: Layer | None = None,
         weighted_events: bool = False,
         dropout: float = 0.0,
         normalization: Layer | None = None,
@@ -158,7 +161,7 @@ class QueryTower(Layer):
     ) -> None:
         super().__init__(name="query_tower")
         self.dim, self.dropout = dim, dropout
-        self.encoder, self.features = encoder, features
+        self.encoder, self.features, self.context = encoder, features, context
         self.bucket_strengths = None
         if weighted_events:
             shape = [len(WEIGHT_BUCKET_EDGES) + 1]
@@ -179,6 +182,8 @@ class QueryTower(Layer):
         query = self.encoder(inputs, self.strengths(inputs), training=training)
         if self.features is not None:
             query += self.features(inputs, training=training)
+        if self.context is not None:
+            query += self.context({"tokens": inputs["context"]}, training=training)
         query = dropped(self.normalization(query, training=training) * self.dim**0.5, 1)
         query += self.residual(dropped(self.hidden(query), 2))
         return self.normalization(query, training=training)

@@ -20,6 +20,7 @@ from recsys.errors import RecsysError
 from recsys.garbage import collection_paused
 from recsys.lifetime import destroy_with
 from recsys.plan import RankingPlan, at_a_moment
+from recsys.serving.bundle.details import request_details
 from recsys.serving.bundle.framework import tf
 from recsys.serving.bundle.manifest import ServingConfig
 from recsys.serving.bundle.scann_graph import load_saved_model
@@ -40,6 +41,8 @@ class Ranked:
     """A bit for each source that proposed the item."""
     plan: RankingPlan
     """Names the scorers, the features and the bits."""
+    heads: FloatArray | None = None
+    """`[users, candidates, objectives]`: the ranker's scores. Earlier releases have only one."""
 
     def scorer(self, name: str) -> FloatArray:
         return self.scorers[..., self.plan.scorers.index(name)]
@@ -86,7 +89,7 @@ class Model:
         return cls(loaded.signatures, config, loaded)
 
     @cached_property
-    def tables(self) -> dict[str, FloatArray]:
+    def tables(self) -> dict[str, np.ndarray]:
         """Each known item's `vectors` and global sources' scores, and an empty `new_items`."""
         return self.call("item_tables")
 
@@ -119,9 +122,12 @@ class Model:
         return self.call("encode_items", text=features.text, numbers=features.numbers)["new_items"]
 
     def encode_query(self, requests: Requests, new_items: Any) -> FloatArray:
-        inputs = self._inputs(requests)
+        inputs = request_tensors(self._recent(requests))
         del inputs["times"]
-        return self.call("encode_query", **inputs, new_items=new_items)["queries"]
+        called = "encode_query"
+        if requests.has_context.any():
+            called, inputs["context"] = at_a_moment(called), requests.context
+        return self.call(called, **inputs, new_items=new_items)["queries"]
 
     def search(self, queries: FloatArray, k: int) -> tuple[IntArray, FloatArray]:
         """The index's `k` nearest items, best first; -1 where it found fewer."""
@@ -134,15 +140,18 @@ class Model:
         """Score the `proposed` rows, and those that the history sources add."""
         inputs |= {"allowed": eligible.allowed, "banned": eligible.banned}
         called = at_a_moment(signature) if "counts" in inputs else signature
-        found = self.call(called, **self._inputs(requests), **inputs)
+        requests = self._recent(requests)
+        inputs |= request_tensors(requests) | request_details(requests, self.config.tasks)
+        found = self.call(called, **inputs)
         # A model of format 1 does not say where its own candidates come from.
         sources = found["sources"] if "sources" in found else np.zeros_like(found["rows"])
         scores = found["scores"], found["rules"], found["features"]
-        return Ranked(found["rows"], *scores, sources, self.config.plans[signature])
+        return Ranked(
+            found["rows"], *scores, sources, self.config.plans[signature], found.get("heads")
+        )
 
-    def _inputs(self, requests: Requests) -> dict[str, Any]:
-        recent = requests.histories.latest(self.config.history)
-        return request_tensors(replace(requests, histories=recent))
+    def _recent(self, requests: Requests) -> Requests:
+        return replace(requests, histories=requests.histories.latest(self.config.history))
 
 
 def request_tensors(requests: Requests) -> dict[str, Any]:

@@ -1,10 +1,12 @@
 """The bundle's users and their histories: one Parquet file, sorted by id and read in parts."""
 
+import math
 import os
 import threading
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +14,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from recsys.data.arrays import BoolArray, offsets_of
+from recsys.data.details import CONTEXT, KIND, RATING
 from recsys.data.histories import Histories
+from recsys.data.impressions import KEPT_IMPRESSIONS
 from recsys.data.requests import RawFeatures, Requests
 from recsys.errors import InputError
 from recsys.resources import memory_budget
@@ -21,7 +25,8 @@ from recsys.serving.bundle.forgotten import Forgotten
 
 GROUP_USERS = 16_384
 CACHE_BYTES = 512 * 2**20
-FEATURE = "feature:"
+FEATURE, DETAIL, SHOWN = "feature:", "detail:", "shown:"
+KEPT_DETAILS = KIND, RATING, CONTEXT
 
 
 def write_users(
@@ -30,13 +35,21 @@ def write_users(
     shards: Iterable[Histories],
     has_features: BoolArray,
     forgotten: Forgotten,
+    shown: Iterable[Histories] = (),
 ) -> None:
     """`features` has a row for each history of each shard, sorted by its first column, the id."""
     with ExitStack() as stack:
         writer, first = None, 0
-        for histories in filter(len, shards):
+        for histories, impressions in zip_longest(shards, shown):
+            if not len(histories):
+                continue
             rows = slice(first, first + len(histories))
             table, first = _user_table(features[rows], histories, has_features[rows]), rows.stop
+            if impressions is not None:
+                for name, column in _event_columns(
+                    impressions.latest(KEPT_IMPRESSIONS), ()
+                ).items():
+                    table = table.append_column(SHOWN + name, column)
             writer = writer or stack.enter_context(
                 pq.ParquetWriter(path, table.schema, use_dictionary=False)
             )
@@ -47,11 +60,33 @@ def write_users(
 
 def _user_table(features: pa.Table, histories: Histories, has_features: BoolArray) -> pa.Table:
     columns = {"user_id": features.column(0), "described": has_features}
-    events = {"items": histories.item, "times": histories.time, "weights": histories.weight}
-    for name, values in events.items():
-        columns[name] = pa.LargeListArray.from_arrays(histories.offsets, values)
+    columns |= _event_columns(histories, [n for n in KEPT_DETAILS if n in histories.details])
     columns |= {FEATURE + name: features[name] for name in features.column_names[1:]}
     return pa.table(columns)
+
+
+def _event_columns(log: Histories, details: Sequence[str]) -> dict[str, pa.Array]:
+    """A list for each user. That of a detail with several columns has them event by event."""
+    events: dict[str, np.ndarray] = {"items": log.item, "times": log.time, "weights": log.weight}
+    events |= {DETAIL + name: log.details[name] for name in details}
+    return {
+        name: pa.LargeListArray.from_arrays(log.offsets * math.prod(v.shape[1:]), v.ravel())
+        for name, v in events.items()
+    }
+
+
+def _histories(table: pa.Table, prefix: str = "") -> Histories:
+    lists = [table[prefix + name].combine_chunks() for name in ("items", "times", "weights")]
+    offsets = offsets_of(lists[0].value_lengths().fill_null(0).to_numpy())
+    details = {
+        name: table[prefix + DETAIL + name].combine_chunks().flatten().to_numpy()
+        for name in KEPT_DETAILS
+        if prefix + DETAIL + name in table.column_names and offsets[-1]
+    }
+    if CONTEXT in details:
+        details[CONTEXT] = details[CONTEXT].reshape(offsets[-1], -1)
+    items, times, weights = (column.flatten().to_numpy() for column in lists)
+    return Histories(offsets, items, times, weights, details=details)
 
 
 def read_features(path: Path) -> tuple[pa.Table, BoolArray]:
@@ -132,10 +167,9 @@ class UserFile:
         return status.st_size, status.st_mtime_ns
 
     def _requests(self, table: pa.Table) -> Requests:
-        lists = [table[name].combine_chunks() for name in ("items", "times", "weights")]
-        offsets = offsets_of(lists[0].value_lengths().fill_null(0).to_numpy())
-        histories = Histories(offsets, *(column.flatten().to_numpy() for column in lists))
+        shown = _histories(table, SHOWN) if SHOWN + "items" in table.column_names else None
         names = [feature.name for feature in self._features]
         features = table.select([FEATURE + name for name in names])
         raw = RawFeatures.of(features.rename_columns(names) if names else table, self._features)
-        return Requests(histories, raw, table["described"].fill_null(False).to_numpy())
+        has_features = table["described"].fill_null(False).to_numpy()
+        return Requests(_histories(table), raw, has_features, shown=shown)

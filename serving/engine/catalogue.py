@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -11,11 +11,16 @@ import pyarrow as pa
 from recsys.data.arrays import BoolArray, FloatArray, Indices, IntArray
 from recsys.data.counts import ItemCounts
 from recsys.data.exposure import Exposure
-from recsys.data.requests import RawFeatures, positions_in
+from recsys.data.item_values import log_values
+from recsys.data.requests import RawFeatures, Requests, positions_in
+from recsys.data.tasks import Objective
+from recsys.errors import InputError
 from recsys.schema import Feature, Weighting
+from recsys.serving.bundle.details import times_of
 from recsys.serving.bundle.framework import tf
 from recsys.serving.bundle.model import Model
 from recsys.serving.engine.catalogue_checks import blanked_columns
+from recsys.serving.engine.rules import find_column
 
 ENCODED_AT_ONCE = 50_000
 """Bounds the memory of the new items' tokens."""
@@ -102,6 +107,36 @@ class Catalogue:
         if self.counts is not None:
             table = np.stack(list(self.counts.features().values()), 1)
         return {"counts": tf.constant(table), "now": tf.constant(self.end or 0, tf.int64)}
+
+    def inputs_for(self, requests: Requests) -> dict[str, Any]:
+        """What the ranker is told of the items as they stand at these requests' moments."""
+        if not self.model.config.tasks.impressions:
+            return self.moment
+        minutes = (self.exposure or self.model.exposure).minutes(times_of(requests))
+        return self.moment | self._exposure_tensors | {"exposure_minutes": minutes}
+
+    @cached_property
+    def _exposure_tensors(self) -> dict[str, tf.Tensor]:
+        exposure = self.exposure or self.model.exposure
+        return {
+            "exposure_keys": tf.constant(exposure.keys),
+            "exposure_sums": tf.constant(exposure.sums),
+        }
+
+    def log_values(self, objective: Objective) -> FloatArray | None:
+        """The logarithm of each row's value, if the objective has one. An item's is today's."""
+        if objective.value is None:
+            return None
+        if objective.value_in == "items":
+            column = find_column(self.table, objective.value)
+            if not pa.types.is_floating(column.type) and not pa.types.is_integer(column.type):
+                raise InputError(
+                    f"The item column {objective.value!r}, which the lists are for, holds more "
+                    "than numbers. Correct its cells."
+                )
+            return log_values(column.cast(pa.float64()).to_numpy())
+        trained = self.model.tables["values"][:, 0]
+        return trained[np.minimum(np.arange(len(self)), self.known)]
 
     def __len__(self) -> int:
         return len(self.table)

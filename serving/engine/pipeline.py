@@ -1,4 +1,4 @@
-"""The one path that makes a list. Evaluation, group, HTTP and Python all come through here."""
+"""The one path that makes a list. Evaluation, batch, HTTP and Python all come through here."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -29,28 +29,24 @@ class RecommendationPipeline:
         self.catalogue, self.rules, self._model = catalogue, rules, catalogue.model
         check_rules(rules, catalogue.blanked)
         self.items = items = items or ItemRules.of(catalogue.table, catalogue.listed, rules)
-        self._searches = Searches(catalogue, items.allowed, items.log_boost, rules.exact)
-        self._reserves = [
-            Reserve(places, Searches(catalogue, meets, items.log_boost, rules.exact))
-            for places, meets in zip(rules.reserve.values(), items.reserved, strict=True)
-        ]
+        self.objective = self._model.config.objective(rules.objective)
+        self.log_values = catalogue.log_values(self.objective)
+        self.qualifying = int(items.allowed.sum())
+        self._kept: dict[tuple[bool, bool], tuple[Searches, list[Reserve]]] = {}
         self._limits = None
         if rules.max_per or rules.reserve or rules.max_repeats is not None:
             self._limits = ListLimits(catalogue.table, rules, items.allowed)
 
-    @property
-    def qualifying(self) -> int:
-        return self._searches.qualifying
-
     def lists(
         self, requests: Requests, options: ListOptions, of_cart: Placement = "cart"
     ) -> Entries:
-        """A list for each request; for one about which nothing is known, what is trending."""
+        """A list for each request; for one of which nothing is known, the best for anybody."""
         parts = []
         for places in _alike(requests):
             alike = requests if len(places) == len(requests) else requests.take(places)
             has_lists = alike.exclude is not None or alike.candidates is not None
-            if alike.personalized[0] or has_lists:
+            has_moments = alike.time is not None or alike.has_context[0]
+            if alike.personalized[0] or has_lists or has_moments:
                 parts.append(self._cut(self.group(alike, options, of_cart), options).moved(places))
             else:
                 anybody = self.group(alike.take(np.arange(1)), options)
@@ -74,14 +70,21 @@ class RecommendationPipeline:
     ) -> RequestGroup:
         """For requests that are alike in what they hold."""
         config, seen, rules = self._model.config, requests.histories, self.rules
-        eligible, given = self._eligible(requests, options), self._given(requests)
-        group = RequestGroup(self._searches, eligible, requests, seen, given=given)
-        if len(requests) and not requests.personalized[0]:
+        is_cart = requests.cart is not None and bool(requests.has_cart.all())
+        objective, given = None if is_cart else self.objective, self._given(requests)
+        if is_cart or self.objective.task == "rating":
+            requests = replace(requests, context=None)
+        searches, _ = self._searches(objective is not None, given is not None)
+        eligible = self._eligible(requests, options, searches)
+        group = RequestGroup(searches, eligible, requests, seen, given=given, objective=objective)
+        # Only these rankers have learned from requests without a history.
+        is_ranked = self.objective.task != "catalogue" or requests.has_context.any()
+        if len(requests) and not (is_ranked or requests.personalized[0]):
             return group
         placement: Placement = (
             "discover" if rules.seen == "exclude" and config.repeats else "recommend"
         )
-        if requests.cart is not None and requests.has_cart.all():
+        if is_cart:
             # The ranker of carts learned from carts alone.
             blank = requests.features.blank()
             requests = replace(
@@ -94,15 +97,17 @@ class RecommendationPipeline:
 
     def similar_group(self, requests: Requests, options: ListOptions) -> RequestGroup:
         cart = _as_events(requests, self.catalogue.end)
-        eligible = self._eligible(requests, options)
+        searches, _ = self._searches(False, False)
+        eligible = self._eligible(requests, options, searches)
         queries = self.catalogue.vectors(cart.item)
-        return RequestGroup(self._searches, eligible, requests, cart, queries)
+        return RequestGroup(searches, eligible, requests, cart, queries)
 
     def select(self, group: RequestGroup, options: ListOptions, reserves: bool = True) -> Selection:
         own = group.requests.candidates
         given = int(own.lengths.max()) if own is not None and own.given.any() else None
         k = max(1, min(options.depth(given), self.qualifying))
-        found = select(group, k, self._limits, self._reserves if reserves else ())
+        _, reserved = self._searches(group.objective is not None, group.given is not None)
+        found = select(group, k, self._limits, reserved if reserves else ())
         return found.paged(options.offset)
 
     def _cut(self, group: RequestGroup, options: ListOptions) -> Entries:
@@ -112,12 +117,36 @@ class RecommendationPipeline:
             columns["reason"], columns["reason_row"] = explain(group, selection)
         return Entries.of(columns)
 
-    def _eligible(self, requests: Requests, options: ListOptions) -> CandidateFilter:
-        allowed = self.items.allowed
+    def _searches(self, for_objective: bool, are_given: bool) -> tuple[Searches, list[Reserve]]:
+        """Over the allowed items, and over those of each reserve."""
+        items, upcoming = self.items, self.catalogue.is_upcoming
+        is_special = self.log_values is not None or self.objective.best_items != "trending"
+        key = for_objective and is_special, are_given and upcoming is not None
+        if key not in self._kept:
+            boosts = [
+                b for b in (items.log_boost, self.log_values if key[0] else None) if b is not None
+            ]
+            boost = np.sum(boosts, 0) if boosts else None
+            fallback = self.objective.best_items if key[0] else "trending"
+            is_out = upcoming is None or are_given or ~upcoming
+            own, *others = (
+                Searches(self.catalogue, rows & is_out, boost, self.rules.exact, fallback)
+                for rows in (items.allowed, *items.reserved)
+            )
+            self._kept[key] = own, list(map(Reserve, self.rules.reserve.values(), others))
+        return self._kept[key]
+
+    def _eligible(
+        self, requests: Requests, options: ListOptions, searches: Searches
+    ) -> CandidateFilter:
+        allowed, objective, seen = searches.allowed, self.objective, self.rules.seen
+        is_given = requests.candidates is not None and requests.candidates.given.any()
+        if seen == "auto" and is_given and objective.task != "catalogue":
+            seen = "keep"  # It was trained on lists that hold seen items too.
         if options.exclude:
             rows, allowed = self.catalogue.rows_of(options.exclude), allowed.copy()
             allowed[rows[rows >= 0]] = False
-        banned = [ruled_out(requests.histories, self.rules.seen, self._model.config.repeats)]
+        banned = [ruled_out(objective.seen(requests.histories), seen, objective.repeats)]
         banned += [lists.keys() for lists in (requests.cart, requests.exclude) if lists is not None]
         return CandidateFilter(allowed, np.sort(np.concatenate(banned)))
 
@@ -147,7 +176,7 @@ def ruled_out(histories: Histories, seen: Seen, repeats: bool) -> LongArray:
 
 
 def _alike(requests: Requests) -> Iterator[Indices]:
-    kinds = requests.personalized + 2 * requests.has_cart
+    kinds = requests.personalized + 2 * requests.has_cart + 8 * requests.has_context
     if requests.candidates is not None:
         kinds += 4 * requests.candidates.given
     return (np.flatnonzero(kinds == kind) for kind in np.unique(kinds))

@@ -18,6 +18,8 @@ from recsys.serving.engine.selection import Selection
 REASONS: tuple[Reason, ...] = get_args(Reason)
 MIXTURES = ("ranker", "blend", "next_item")
 """What may be served that draws on several sources."""
+OF_OWN_ITEMS = ("buy_again", "again_", "pending_", "latest_", "own_")
+"""How the names begin of the rivals that put the user's own items first."""
 COMPARED_EVENTS = 20
 """`similar_to` names one of so many latest items, which are those that the user remembers."""
 LIFT = np.log(1.25)
@@ -46,9 +48,9 @@ def explain(group: RequestGroup, selection: Selection) -> tuple[IntArray, IntArr
             tell(placed_by == place, source.reason, _cause(group, source, rows))
     elif group.queries is not None:
         tell(rows >= 0, "similar_to", _nearest_event(group, rows))
-    elif group.searches.model.config.end is not None:
+    elif group.searches.model.config.end is not None and group.served == "trending":
         tell(group.searches.by_score("trending").scores[rows] > TRENDING_FROM, "trending")
-    if group.placement is not None and group.served in (*MIXTURES, "buy_again"):
+    if group.placement is not None and group.served.startswith((*MIXTURES, *OF_OWN_ITEMS)):
         weighting = group.searches.catalogue.weighting
         listed = pair_keys(group.users[:, None], rows)
         last = events.last_feedback()
@@ -107,6 +109,7 @@ def _best_source(group: RequestGroup, ranked: Ranked, lifts: FloatArray) -> IntA
         is_served = group.served in (source.name, source.signal)
         # A baseline orders by its own signal, and then by popularity.
         counts = is_served or not is_simple or source.kind == "global"
+        counts &= source.is_shared or source.name == group.searches.fallback
         if not counts or source.reason == "bought_before" or source.kind == "new":
             continue
         values = np.where(ranked.rows >= 0, signal_of(group, source, ranked), -np.inf)

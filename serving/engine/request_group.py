@@ -9,6 +9,7 @@ import numpy as np
 from recsys.data.arrays import FloatArray, Indices, IntArray, find, pair_keys
 from recsys.data.histories import Histories
 from recsys.data.requests import Requests
+from recsys.data.tasks import Objective
 from recsys.plan import SIGNATURES, Placement, RankingPlan
 from recsys.serving.bundle.model import CandidateFilter, Ranked
 from recsys.serving.engine.rules import USUAL_K
@@ -45,6 +46,8 @@ class RequestGroup:
     """If set, these are the only candidates."""
     with_sources: bool = False
     """Whether to note every candidate's sources, which takes time."""
+    objective: Objective | None = None
+    """None for a placement that has none: carts, `together` and `similar`."""
 
     def __len__(self) -> int:
         return len(self.requests)
@@ -61,8 +64,23 @@ class RequestGroup:
     def served(self) -> str:
         """`ranker`, `blend`, or the scorer that orders the lists."""
         if self.placement is None:
-            return "trending" if self.queries is None else "retrieval"
-        return self.searches.model.config.served_for(self.placement)
+            return self.searches.fallback if self.queries is None else "retrieval"
+        config = self.searches.model.config
+        if self.served_as == "recommend":
+            return config.served_for(self.placement)
+        return config.served.get(self.served_as, "ranker")
+
+    @property
+    def served_as(self) -> str:
+        if self.objective is None:
+            return "recommend"
+        in_context = bool(self.requests.has_context.any())
+        return self.searches.model.config.tasks.served_as(self.objective, in_context)
+
+    @property
+    def head(self) -> int:
+        objectives = self.searches.model.config.tasks.objectives
+        return objectives.index(self.objective) if self.objective in objectives else 0
 
     @property
     def usual_depth(self) -> int:
@@ -126,17 +144,22 @@ class RequestGroup:
             return self._pool(self._rank(self.placement, rows, nothing))
         catalogue = self.searches.catalogue
         if self.queries is None:
-            return self._with_boost(rows, self.searches.by_score("trending").scores[rows])
+            return self._with_boost(rows, self.searches.by_score(self.served).scores[rows])
         return self._with_boost(
             rows, np.einsum("ukd,ud->uk", catalogue.vectors(rows), self.queries)
         )
 
     def served_scores(self, ranked: Ranked) -> FloatArray:
-        return ranked.scorer(self.served) if self.served in ranked.plan.scorers else ranked.scores
+        if self.served in ranked.plan.scorers:
+            return ranked.scorer(self.served)
+        if self.served_as == "recommend" or ranked.heads is None:
+            return ranked.scores
+        return ranked.heads[..., min(self.head, ranked.heads.shape[2] - 1)]
 
     def _proposals(self, k: int) -> dict[int, IntArray]:
         """The rows of each source that runs outside the graph, by its place in the plan."""
         found, asking = {}, (self.users, self.eligible)
+        best = self.searches.fallback
         for place, source in enumerate(self.plan.sources):
             if source.kind == "nearest":
                 depth = max(k, source.budget)
@@ -149,7 +172,7 @@ class RequestGroup:
                 found[place], _ = self.searches.nearest.new.top(
                     self.queries, *asking, source.budget
                 )
-            elif source.kind == "global":
+            elif source.kind == "global" and (source.is_shared or source.name == best):
                 found[place], _ = self.searches.by_score(source.name).top(*asking, source.budget)
         return found
 
@@ -168,7 +191,7 @@ class RequestGroup:
             queries=self.queries,
             proposed=proposed,
             new_items=self.searches.catalogue.new_items,
-            **self.searches.catalogue.moment,
+            **self.searches.catalogue.inputs_for(self.requests),
         )
 
     def _with_sources(self, ranked: Ranked, proposals: dict[int, IntArray]) -> Ranked:

@@ -77,9 +77,15 @@ class Searches:
     """The searches over one set of allowed items. Each is built when it is first used."""
 
     def __init__(
-        self, catalogue: Catalogue, allowed: BoolArray, log_boost: FloatArray | None, exact: bool
+        self,
+        catalogue: Catalogue,
+        allowed: BoolArray,
+        log_boost: FloatArray | None,
+        exact: bool,
+        fallback: str = "trending",
     ) -> None:
-        self.catalogue, self.model = catalogue, catalogue.model
+        """`fallback` is the global source that serves a request without a query."""
+        self.catalogue, self.model, self.fallback = catalogue, catalogue.model, fallback
         self.allowed, self.log_boost = allowed, log_boost
         self.qualifying = int(allowed.sum())
         self.nearest = NearestSearch(catalogue, allowed, exact)
@@ -94,9 +100,9 @@ class Searches:
     def first_stage(
         self, queries: FloatArray | None, users: Indices, eligible: CandidateFilter, n: int
     ) -> TopK:
-        """The items nearest to the queries or, without any, what is trending."""
+        """The items nearest to the queries or, without any, the fallback's."""
         if queries is None:
-            return self.by_score("trending").top(users, eligible, n)
+            return self.by_score(self.fallback).top(users, eligible, n)
         return self.nearest.top(queries, users, eligible, n)
 
     def boosted(
@@ -106,7 +112,7 @@ class Searches:
         if self.log_boost is None:
             return self.first_stage(queries, users, eligible, n)[0]
         if queries is None:
-            return self._boosted_trending.top(users, eligible, n)[0]
+            return self._boosted_fallback.top(users, eligible, n)[0]
         rows, scores = self._most_boosted.top(queries, users, eligible, n)
         if self.qualifying <= MOST_BOOSTED:
             return rows
@@ -123,9 +129,9 @@ class Searches:
         return boost * np.float32(self.model.config.temperature)
 
     @cached_property
-    def _boosted_trending(self) -> "PopularitySearch":
+    def _boosted_fallback(self) -> "PopularitySearch":
         return PopularitySearch(
-            self.catalogue.item_scores("trending") + self._bias / self.model.config.temperature,
+            self.catalogue.item_scores(self.fallback) + self._bias / self.model.config.temperature,
             self.allowed,
         )
 

@@ -171,7 +171,7 @@ def _possible(group: RequestGroup, depth: int) -> int:
 
 def _all_scores(group: RequestGroup, user: int) -> FloatArray:
     """Every item's score by the first stage, or -inf where the user may not get it."""
-    scores = group.searches.by_score("trending").scores.copy()
+    scores = group.searches.by_score(group.searches.fallback).scores.copy()
     if group.queries is not None:
         everything = group.searches.nearest.everything
         scores[everything.rows] = everything.scores(group.queries[user : user + 1])[0]

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recsys.data.ranking_examples import RankingExamples
+from recsys.data.tasks import Objective
 from recsys.evaluation.ground_truth import GroundTruth
 from recsys.evaluation.metrics import accuracy, coverage, top
 from recsys.evaluation.selection import ValidationSet, select
@@ -27,7 +28,7 @@ USERS = st.tuples(
 
 def truth_of(grades):
     later = histories([[(item, 0, grade) for item, grade in user.items()] for user in grades])
-    return GroundTruth.of(later, histories([[] for _ in grades]), repeats=True)
+    return GroundTruth.of(later, histories([[] for _ in grades]), Objective(repeats=True))
 
 
 @given(st.lists(USERS, min_size=1, max_size=5))
@@ -55,7 +56,7 @@ def test_a_collapsed_model_gets_nothing_from_its_ties():
 @pytest.mark.parametrize(("repeats", "expected"), [(True, {1: 4, 4: 1}), (False, {1: 4})])
 def test_only_successes_that_stand_are_answers(repeats, expected):
     later = histories([[(1, 0, 1), (1, 1, 4), (2, 2, 4), (2, 3, -1), (3, 4, 0), (4, 5, 1)]])
-    relevant = GroundTruth.of(later, histories([[(4, 0, 1)]]), repeats).relevant
+    relevant = GroundTruth.of(later, histories([[(4, 0, 1)]]), Objective(repeats=repeats)).relevant
 
     assert dict(zip(relevant.item, relevant.weight, strict=True)) == expected
 
@@ -98,7 +99,9 @@ def test_a_ranker_that_does_not_beat_a_baseline_is_not_served_alone(ranker_skill
     simple, gains = simple.reshape(-1, len(names)), gains.ravel()
     scaling = np.zeros((users, len(names))), np.ones((users, len(names)))
     flat = rows.ravel(), simple, simple, gains
-    examples = RankingExamples(np.arange(users), np.full(users, 40), *scaling, *flat)
+    examples = RankingExamples(
+        np.arange(users), np.full(users, 40), np.zeros(users), *scaling, *flat
+    )
     validation = ValidationSet(examples, truth, plan)
     scores = rng.normal(size=rows.size) + ranker_skill * gains
 

@@ -48,7 +48,7 @@ def batch():
 
 def compiled(batch):
     config = Config(retrieval={"history": 4, "dropout": 0.2})
-    model = default_retrieval(DataSpec(31, ITEMS + 1, 3, 6, 0, 3, True, 8, config))
+    model = default_retrieval(DataSpec(31, ITEMS + 1, 3, 6, 1, 0, 3, True, 8, config))
     model(batch)
     return model
 

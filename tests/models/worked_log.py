@@ -54,8 +54,8 @@ def tables_of(users, recipe=RECIPE):
 def build_module(recipe=RECIPE, plans=None):
     tokenizer = Tokenizer([Feature(name="age", type="number")], ages(20, 20, 40, 40))
     config = Config(retrieval={"history": 3})
-    spec = DataSpec(1, 5, tokenizer.size, tokenizer.size, 0, 0, True, 2, config)
-    towers = ServingTowers(recipe, spec, (tokenizer, tokenizer))
+    spec = DataSpec(1, 5, tokenizer.size, tokenizer.size, 1, 0, 0, True, 2, config)
+    towers = ServingTowers(recipe, spec, (tokenizer, tokenizer), PROFILE.tasks)
     architecture = Architecture(recipe, towers, PROFILE, config, plans or {})
     return ServingModule(architecture, tables_of(USERS, recipe))
 

@@ -8,8 +8,10 @@ import pytest
 
 import recsys
 from recsys.data.ranking_examples import RankingExamples
+from recsys.data.tasks import Objective
+from recsys.evaluation.scenarios import Scenario
 from recsys.pipelines.reporting.wording import conclusion
-from recsys.pipelines.training.ranking import retraining_examples
+from recsys.pipelines.training.ranker_lists import retraining_examples
 from recsys.serving.bundle.forgotten import Forgotten
 from tests import logs
 from tests.erasure import files_naming
@@ -46,12 +48,12 @@ def test_the_ranker_goes_on_with_the_latest_windows_or_on_news_with_all(
 ):
     def window():
         ones, features = np.ones(lists, int), np.full((lists, 1), is_new)
-        arrays = ones, 0 * features, features, ones, features, features, ones
+        arrays = ones, 0 * ones, 0 * features, features, ones, features, features, ones
         return [RankingExamples(np.arange(lists), *arrays)]
 
     windows = [window() for _ in range(3)]
 
-    used = retraining_examples(windows, ["is_new"])
+    used = retraining_examples(Scenario(Objective()), windows, ["is_new"])
 
     assert [*map(id, used)] == [id(each) for (each,) in windows[::-1][:windows_used]]
 

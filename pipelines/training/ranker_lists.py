@@ -1,0 +1,88 @@
+"""Which of the held-out windows' lists the ranker learns from, and which validate it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from recsys.data.arrays import FloatArray
+from recsys.data.ranking_examples import RankingExamples
+from recsys.evaluation.ground_truth import Ratings
+from recsys.evaluation.holdout import Holdout
+from recsys.evaluation.metrics import NDCG, accuracy, top
+from recsys.evaluation.scenarios import Scenario
+
+VALIDATION_SHARE = 1 / 3
+"""Of a single window's users: enough to choose by, and the most are left to learn from."""
+RETRAINING_LISTS = 1000
+"""Rolling forward moves a trained ranker to the latest window without fitting its noise."""
+
+Windows = list[list[RankingExamples]]
+"""For each window its examples, and then any that were made up from it."""
+
+
+@dataclass(frozen=True)
+class RankerLists:
+    """Those of one scenario."""
+
+    training: list[RankingExamples]
+    users: Holdout
+    held: RankingExamples
+    """The examples of those users, who validate."""
+
+    @classmethod
+    def of(cls, windows: Windows, latest: Holdout) -> Self:
+        """The `latest` window validates if there are earlier ones, since only a later window shows
+        whether the ranker has learned a passing fashion. A single window is divided by user."""
+        earlier, (real, *made_up) = [each for parts in windows[:-1] for each in parts], windows[-1]
+        if earlier and sum(map(len, earlier)) >= VALIDATION_SHARE * len(real):
+            return cls(earlier, latest, real)
+        users = latest.head(math.ceil(len(latest) * VALIDATION_SHARE))
+        is_held = real.requests < len(users)
+        return cls([*earlier, real.take(~is_held), *made_up], users, real.take(is_held))
+
+    def __len__(self) -> int:
+        return sum(map(len, self.training))
+
+    def quality(self, scores: FloatArray) -> np.ndarray:
+        """For each request its NDCG@10, which is 0 where no candidate is relevant.
+
+        For ratings, it is the negative of the mean squared error.
+        """
+        held, quality = self.held, np.zeros(len(self.users))
+        rows, truth = held.padded(held.rows, -1), self.users.truth.take(held.requests)
+        if isinstance(truth, Ratings):
+            (squares,) = truth.figures(rows, held.padded(scores)).values()
+            quality[held.requests] = (
+                -squares * len(quality) / self.users.truth.relevant.lengths.sum()
+            )
+        else:
+            lists = top(rows, held.padded(scores), held.padded(held.gains))
+            quality[held.requests] = accuracy(lists, truth)[NDCG]
+        return quality
+
+
+def retraining_examples(
+    scenario: Scenario, windows: Windows, features: Sequence[str]
+) -> list[RankingExamples]:
+    """Of as few of the latest windows as give enough lists: they are most like the time to come.
+
+    Where items turn over within a window, as news does, all windows count. The items of the latest
+    will be gone too, and however many its lists, they show the rise and fall of only a few. All
+    count for shown lists and ratings too, whose candidates no fashion decides.
+    """
+    takes_all = scenario.objective.task != "catalogue" or chooses_mostly_new_items(
+        windows[-1][0], features
+    )
+    examples: list[RankingExamples] = []
+    for window in reversed(windows):
+        if takes_all or sum(map(len, examples)) < RETRAINING_LISTS:
+            examples += window
+    return examples
+
+
+def chooses_mostly_new_items(examples: RankingExamples, features: Sequence[str]) -> bool:
+    is_new = examples.feature(features.index("is_new")) > 0.5
+    return bool(examples.gains[is_new].sum() > examples.gains.sum() / 2)
