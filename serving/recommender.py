@@ -1,24 +1,38 @@
 """The Python API of a trained model."""
 
 import os
+import time
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from datetime import date
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recsys.data.arrays import Indices
+from recsys.data.requests import RawFeatures, positions_in
 from recsys.errors import InputError
-from recsys.ingest.read import TableInput, normalize_ids, read_events, read_items, read_pairs
+from recsys.ingest.read import (
+    TableInput,
+    normalize_ids,
+    read_events,
+    read_items,
+    read_pairs,
+    read_table,
+)
 from recsys.messages import listing
 from recsys.resources import cores
 from recsys.serving.bundle.load import Bundle
 from recsys.serving.engine.catalogue_checks import column_notices
 from recsys.serving.engine.erasures import Erasures
-from recsys.serving.engine.refresh import catalogue_of, with_events
+from recsys.serving.engine.raw_requests import RawRequests, RequestSource, rules_for
+from recsys.serving.engine.refresh import catalogue_of
+from recsys.serving.engine.request_context import Values, given_features
 from recsys.serving.engine.results import Recommendations
 from recsys.serving.engine.rules import ListOptions, Rules, Seen, Stage, parse_reserve
 from recsys.serving.engine.service import Related, Service
@@ -46,7 +60,8 @@ class Recommender:
         self._bundle, self._schema = bundle, bundle.manifest.data
         forgotten = bundle.users.forgotten
         self._erasures = None if run is None else Erasures(parse_location(run), forgotten)
-        self._services = ServiceCache(bundle, catalogue_of(bundle), None, self._erasures)
+        self._catalogue = catalogue_of(bundle)
+        self._services = ServiceCache(bundle, self._catalogue, None, self._erasures)
 
     @property
     def version(self) -> str:
@@ -78,32 +93,54 @@ class Recommender:
         explain: bool = False,
         offset: int = 0,
         refresh_counts: bool = True,
+        objective: str | None = None,
+        context: Values | None = None,
+        at: str | float | date | np.datetime64 | None = None,
+        requests: TableInput | None = None,
+        features: Values | TableInput | None = None,
     ) -> pa.Table:
         """Return `user_id, item_id, score, rank, personalized`.
 
         Without `users`, for those who have a `cart` or `candidates`, or else for all. Without `k`,
         a list has 10 items, or all of the user's `candidates`. `reserve` gives each condition's
-        number of places.
+        number of places. `features` are `{column: value}`, that for each user, or a user table.
         """
         places = dict([parse_reserve(reserve)]) if isinstance(reserve, str) else reserve
         controls = max_repeats, boost, places or {}, params or {}
-        rules = Rules(seen, where, max_per or {}, stage, exact, *controls)
-        service = self._service(rules, items, partial_items, events, refresh_counts)
-        options = ListOptions(k, self._excluded(service, exclude), _names(columns), explain, offset)
+        rules = Rules(seen, where, max_per or {}, stage, exact, *controls, objective)
+        options = ListOptions(k, (), _names(columns), explain, offset)
         given = {"cart": cart, "candidates": candidates, "exclude_pairs": exclude_pairs}
         pairs = PairTables(*(self._pairs(name, table) for name, table in given.items()))
-        named = pairs.user_ids if users is None else self._ids("users", users, "user")
+        source = RequestSource(self._bundle.manifest, pairs, _context(context), at, "`at`")
+        named = self._named(source, users, requests, options)
+        if features is not None:
+            named = self._with_features(source, named, features)
+        _warn(source.notices, depth=3)
+        rules = rules_for(rules, named, self._bundle.manifest)
+        times = (source.shared if named is None else named.context).time
+        asked = events, refresh_counts, None if named is None else named.items.scored
+        services = self._cache(rules, items, partial_items, *asked, is_timed=times is not None)
+        began, service = time.monotonic(), services.get(rules)
+        options = replace(options, exclude=self._excluded(service, exclude))
 
-        def lists() -> list[tuple[pa.Array, Recommendations]]:
-            return [
-                (ids, service.recommend(service.requests(ids), options, pairs.take(ids)))
-                for ids in (service.user_ids() if named is None else [named])
-            ]
+        def lists(batch: RawRequests) -> tuple[RawRequests, Recommendations]:
+            def make(step: int, places: Indices) -> Recommendations:
+                own, at_step = (
+                    batch.take(places),
+                    services.get(rules, time.monotonic() - began, step),
+                )
+                return at_step.recommend_for(own.user_ids, options, own.items, context=own.context)
 
-        parts = service.without_erased(lists)
+            return batch, services.by_step(batch.context.times(len(batch)), make)
+
+        parts = service.without_erased(
+            lambda: list(
+                map(lists, map(source.of_users, service.user_ids()) if named is None else [named])
+            )
+        )
         ignored = sum((Counter(found.ignored) for _, found in parts), Counter[str]())
         _warn((f"Ignored: {count:,} ({reason})." for reason, count in ignored.items()), depth=3)
-        return pa.concat_tables(found.for_users(ids) for ids, found in parts)
+        return pa.concat_tables(batch.table(found) for batch, found in parts)
 
     def similar(
         self,
@@ -239,10 +276,11 @@ class Recommender:
 
     def _ids(self, name: str, given: Any, role: str = "item") -> pa.Array:
         """Distinct ids in the order given, read as a file's would be."""
+        return pc.unique(self._each_id(name, given, role))
+
+    def _each_id(self, name: str, given: Any, role: str) -> pa.Array:
         texts = id_texts(name, given)
-        if not len(texts):
-            return texts
-        return pc.unique(pc.coalesce(normalize_ids(texts, self._schema, role), texts))
+        return pc.coalesce(normalize_ids(texts, self._schema, role), texts) if len(texts) else texts
 
     def _pairs(self, name: str, given: Any) -> ItemsByUser | None:
         if given is None:
@@ -262,6 +300,41 @@ class Recommender:
         _warn(notices)
         return pairs
 
+    def _named(
+        self, source: RequestSource, users: Ids | None, requests: Any, options: ListOptions
+    ) -> RawRequests | None:
+        """The requests, unless they are those of all users."""
+        if requests is not None and users is not None:
+            raise InputError("`requests` says who gets a list. Leave out `users`.")
+        if requests is not None:
+            return source.read(requests, options)
+        ids = source.pairs.user_ids if users is None else self._ids("users", users, "user")
+        return None if ids is None else source.of_users(ids)
+
+    def _with_features(
+        self, source: RequestSource, named: RawRequests | None, given: Any
+    ) -> RawRequests:
+        """If nobody is named, those whose features are given get the lists."""
+        if not isinstance(given, Mapping):
+            listed, table = read_table(given, self._schema, "user")
+            source.notices += listed.row_filter.table.notices
+            ids, features = listed.ids, RawFeatures.of(table, self._schema.user_features)
+        elif all(isinstance(each, Mapping) for each in given.values()):
+            ids = self._each_id("features", list(given), "user")
+            features = given_features(list(given.values()), self._schema)
+        elif named is None:
+            raise InputError("`features` must say whose they are. Write {user: {column: value}}.")
+        else:
+            ids = named.user_ids
+            features = given_features([given] * len(ids), self._schema)
+        named = source.of_users(ids.unique()) if named is None else named
+        if not len(ids):
+            return named
+        places = positions_in(ids, named.user_ids)
+        own = features.take(places)
+        own.text[places < 0], own.numbers[places < 0] = "", np.nan
+        return replace(named, context=replace(named.context, features=own))
+
     def _service(
         self,
         rules: Rules,
@@ -270,28 +343,60 @@ class Recommender:
         events: TableInput | None = None,
         refresh_counts: bool = True,
     ) -> Service:
-        if items is None and events is None:
-            return self._services.get(rules)
+        return self._cache(rules, items, partial_items, events, refresh_counts, depth=5).get(rules)
+
+    def _cache(
+        self,
+        rules: Rules,
+        items: TableInput | None,
+        partial_items: bool,
+        events: TableInput | None,
+        refresh_counts: bool,
+        candidates: pa.Array | None = None,
+        *,
+        is_timed: bool = False,
+        depth: int = 4,
+    ) -> ServiceCache:
+        if items is None and events is None and candidates is None:
+            return self._services
         notices: list[str] = []
+        bundle, catalogue = self._bundle, self._catalogue
         current = None if items is None else read_items(items, self._schema, notices)
         read = None if events is None else read_events(events, self._schema)
-        read = None if read is None else self._bundle.users.forgotten.removed_from(read)
-        catalogue = self._services.catalogue
+        read = None if read is None else bundle.users.forgotten.removed_from(read)
         if current is not None:
-            catalogue = catalogue_of(self._bundle, current, partial=partial_items)
-            trained = self._bundle.items.column_names
-            new = len(catalogue) - catalogue.known
+            catalogue = catalogue_of(bundle, current, partial=partial_items)
+            trained, new = bundle.items.column_names, len(catalogue) - catalogue.known
             notices += column_notices(current, trained, self._schema, [rules], new)
-        catalogue, fresh = with_events(self._bundle, catalogue, read, refresh_counts)
-        if read is not None and fresh is not None:
-            ignored = read.rejected | {"unknown item": fresh.unknown}
+        services = ServiceCache(
+            bundle,
+            catalogue,
+            read,
+            self._erasures,
+            refresh_counts=refresh_counts,
+            candidates=candidates,
+        )
+        if read is not None:
+            is_unknown = (
+                services.timeline(is_timed).catalogue.rows_of(read.item_ids.to_pylist()) < 0
+            )
+            ignored = read.rejected | {"unknown item": int(is_unknown[read.item].sum())}
             counts = ", ".join(f"{count:,} ({why})" for why, count in ignored.items() if count)
-            notices += [
-                *read.notices,
-                *([f"Fresh events were ignored: {counts}."] if counts else []),
-            ]
-        _warn(notices)
-        return ServiceCache(self._bundle, catalogue, fresh, self._erasures).get(rules)
+            notices += read.notices
+            notices += [f"Fresh events were ignored: {counts}."] if counts else []
+        _warn(notices, depth)
+        return services
+
+
+def _context(given: Any) -> Values:
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping) or not all(
+        isinstance(name, str) and (value is None or np.isscalar(value))
+        for name, value in given.items()
+    ):
+        raise InputError(f"`context` cannot be {given!r}. Write it as in {{'device': 'phone'}}.")
+    return given
 
 
 def _warn(notices: Iterable[str], depth: int = 4) -> None:

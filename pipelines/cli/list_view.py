@@ -16,6 +16,7 @@ from recsys.serving.engine.inputs import Inputs
 
 _HEADINGS = {"similar": "Similar to", "together": "Bought with", "audience": "Audience of"}
 _SHOWN_ANYWAY = (
+    "request_id",
     "user_id",
     "item_id",
     "similar_item_id",
@@ -32,6 +33,7 @@ def show_lists(lists: pa.Table, inputs: Inputs, command: str) -> None:
         inputs, pc.unique(pa.chunked_array([c for i in ids for c in i.chunks], pa.string()))
     )
     owner, listed = (None, "item_id") if command == "trending" else lists.column_names[:2]
+    listed = "item_id" if command == "recommend" else listed
     has_titles, out = bool(titles) and listed != "user_id", console()
     more = [name for name in lists.column_names if name not in _SHOWN_ANYWAY]
     for _, group in groupby(lists.to_pylist(), lambda row: row.get(owner)):
@@ -72,7 +74,8 @@ def _cell(row: dict[str, Any], column: str, titles: dict[str, str]) -> str:
 
 def _heading(command: str, row: dict[str, Any], titles: dict[str, str]) -> str:
     if command == "recommend":
-        return f"User {row['user_id']}" + ("" if row["personalized"] else " (not personalised)")
+        asker = f"Request {row['request_id']}, user" if "request_id" in row else "User"
+        return f"{asker} {row['user_id']}" + ("" if row["personalized"] else " (not personalised)")
     if command == "trending":
         return "Trending"
     title = titles.get(row["item_id"])

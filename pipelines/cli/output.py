@@ -58,7 +58,7 @@ def write_lists(spec: JobSpec, options: OutputOptions) -> None:
             with progress.stage("Making lists", plan.lists) as task:
                 stats = _write(runner, out, shared, options.overwrite, task.advance)
     for notice in stats.notices(
-        spec.role, spec.k, "user" if spec.command == "audience" else "item"
+        spec.role, plan.k, "user" if spec.command == "audience" else "item"
     ):
         progress.notice(notice)
     if out is not None:
@@ -95,14 +95,16 @@ def _show(
 ) -> JobStats:
     spec, everybody = plan.spec, plan.lists
     if spec.is_for_all and everybody > SHOWN:
-        plan = Plan(replace(spec, ids=tuple(plan.first_ids(SHOWN))), plan.inputs)
+        ids = () if plan.file else tuple(plan.first_ids(SHOWN))
+        plan = Plan(replace(spec, ids=ids, first_requests=SHOWN), plan.inputs)
     runner = _runner(plan, options)
     with progress.stage("Making lists", plan.lists) as task:
         table, stats = output.collect(runner, task.advance, shared)
     show_lists(table, plan.inputs, spec.command)
     if plan.lists < everybody:
+        remedy = "Write" if plan.file else f"Choose others with --{spec.role} ID, or write"
         progress.notice(
             f"These are {plan.lists} of {counted(everybody, spec.role)}. "
-            f"Choose others with --{spec.role} ID, or write all with --out lists.parquet."
+            f"{remedy} all with --out lists.parquet."
         )
     return stats

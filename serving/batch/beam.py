@@ -55,7 +55,7 @@ class MakePart(beam.DoFn):
         runner = LocalRunner(Plan(self._spec))
         if runner.plan.identity != self._parts.job:
             raise InputError("The model or an input file changed after the job had started.")
-        _ = runner.service
+        _ = runner.services
         log.warning("Process %d loaded the model.", os.getpid())
         return runner
 

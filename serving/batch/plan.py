@@ -1,6 +1,7 @@
 """What a batch job is to do: whose lists, in which numbered parts. Needs no TensorFlow."""
 
 import threading
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -21,13 +22,17 @@ from recsys.serving.bundle.manifest import USERS
 from recsys.serving.engine.arms import Arm, Experiment
 from recsys.serving.engine.fixed_lists import FixedLists
 from recsys.serving.engine.inputs import InputPaths, Inputs
+from recsys.serving.engine.raw_requests import RawRequests, RequestSource, rules_for
 from recsys.serving.engine.rules import ListOptions, Rules, check_count
 from recsys.serving.engine.user_items import ItemsByUser, PairTables
 
 PART_LISTS, PART_ROWS = 4096, 400_000
 """Unless told otherwise, a part has at most this many lists, and about this many rows."""
 SORTED_FROM = 10_000
-"""More named users than this are served in order of id, which reads each history only once."""
+"""More named users than this are served in order of id, which reads each history only once.
+
+More requests than this are served in order of time, which takes each step's counts only once.
+"""
 
 
 Command = Literal["recommend", "similar", "together", "trending", "audience"]
@@ -48,20 +53,23 @@ class JobSpec:
     id_file: str | None = None
     part_size: int | None = None
     experiment: Experiment | None = None
+    context: Mapping[str, str] = field(default_factory=dict)
+    at: str | None = None
+    """These two hold for every request."""
+    first_requests: int | None = None
+    """Only so many of `paths.requests` get a list."""
 
     def __post_init__(self) -> None:
         if self.part_size is not None:
             check_count("--part-size", self.part_size)
+        if self.paths.requests is not None and not self.is_for_all:
+            raise InputError("--requests says who gets a list. Leave out --user and --user-ids.")
 
     @property
     def role(self) -> str:
         """What each list is for."""
-        return {"recommend": "user", "trending": "list"}.get(self.command, "item")
-
-    @property
-    def k(self) -> int | None:
-        """None if lists are as long as their candidates."""
-        return None if self.options.k is None and self.paths.candidates else self.options.depth()
+        asker = "user" if self.paths.requests is None else "request"
+        return {"recommend": asker, "trending": "list"}.get(self.command, "item")
 
     @property
     def is_for_all(self) -> bool:
@@ -70,7 +78,7 @@ class JobSpec:
     @property
     def is_for_known_users(self) -> bool:
         """Whether the model says who gets a list, and no option or file."""
-        is_asked = self.paths.cart or self.paths.candidates
+        is_asked = self.paths.cart or self.paths.candidates or self.paths.requests
         return self.command == "recommend" and self.is_for_all and not is_asked
 
 
@@ -92,6 +100,10 @@ class Plan:
         self.pairs = PairTables(
             *map(self._pairs, (paths.cart, paths.candidates, paths.exclude_pairs))
         )
+        manifest = self.inputs.manifest
+        self._source = RequestSource(manifest, self.pairs, spec.context, spec.at, "--at")
+        self.file = None if paths.requests is None else self._read_requests(paths.requests)
+        self.rules = rules_for(spec.rules, self.file, manifest)
         arms = spec.experiment.arms if spec.experiment else ()
         self.arms = {arm: self._source_of(arm) for arm in arms}
         self._owners = self._find_owners()
@@ -102,6 +114,18 @@ class Plan:
             self.part_size = max(1, self.lists)  # Each part would read all users again.
         # Even a job without users writes one part, so that its reader finds the columns.
         self.parts = max(1, -(-self.lists // self.part_size))
+
+    @property
+    def k(self) -> int | None:
+        """None if lists are as long as their candidates."""
+        has_candidates = self.spec.paths.candidates or (self.file and self.file.items.candidates)
+        return None if self.options.k is None and has_candidates else self.options.depth()
+
+    def requests(self, part: int, ids: pa.Array) -> RawRequests:
+        """Those of a part, whose users have these `ids`."""
+        if self.file is None:
+            return self._source.of_users(ids)
+        return self.file.take(part * self.part_size + np.arange(len(ids)))
 
     def ids(self, part: int) -> pa.Array:
         return self._owners.slice(part * self.part_size, self.part_size)
@@ -123,13 +147,15 @@ class Plan:
             for flag, ids in named.items()
             if (unknown := pc.unique(ids.filter(self.inputs.unknown(ids))).to_pylist())
         ]
-        return self.inputs.notices([self.spec.rules]) + self._remarks + told
+        times = (self.file.context if self.file else self._source.shared).time
+        read = self.inputs.notices([self.rules], is_timed=times is not None)
+        return read + self._remarks + self._source.notices + told
 
     @cached_property
     def identity(self) -> dict[str, Any]:
         """All that decides what a part holds. Files count by their content."""
         spec, inputs, plain = self.spec, self.inputs, asdict(Rules())
-        rules = {n: v for n, v in asdict(spec.rules).items() if n in _FIRST_RULES or v != plain[n]}
+        rules = {n: v for n, v in asdict(self.rules).items() if n in _FIRST_RULES or v != plain[n]}
         named = None if spec.is_for_all else _hash(pa.table([self._owners.others], ["id"]))
         more: dict[str, Any] = {
             "--with": list(spec.options.columns),
@@ -138,12 +164,16 @@ class Plan:
         more |= {"--refresh-counts": inputs.counts_events} | {
             _PAIR_FLAGS[name]: _hash(table.pairs()) for name, table in self.pairs.given.items()
         }
+        shared = self._source.shared
+        more["--at"] = None if shared.time is None else shared.time.tolist()
+        more["--context"] = None if shared.codes is None else shared.codes.tolist()
+        more["--requests"] = None if self.file is None else _requests_hash(self.file)
         more["--arm"] = {arm.name: [str(arm.percent), self._version_of(arm)] for arm in self.arms}
         return {
             "model": inputs.manifest.version,
             "command": spec.command,
             "ids": named,
-            "-k": spec.k,
+            "-k": self.k,
             "--events": None if inputs.events is None else digest(inputs.events),
             "--items": None if inputs.current_items is None else _hash(inputs.current_items),
             "--exclude": sorted(self.options.exclude),
@@ -173,8 +203,17 @@ class Plan:
             return None
         return ItemsByUser.of_pairs(*read_pairs(path, self.inputs.manifest.data, self._remarks))
 
+    def _read_requests(self, path: str) -> RawRequests:
+        file = self._source.read(path, self.options)
+        order = np.arange(len(file))[: self.spec.first_requests]
+        if file.context.time is not None and len(order) > SORTED_FROM:
+            order = np.argsort(file.context.time, kind="stable")
+        return file.take(order)
+
     def _find_owners(self) -> "_OwnerIds":
         inputs, spec = self.inputs, self.spec
+        if self.file is not None:
+            return _OwnerIds(self.file.user_ids)
         if spec.command == "trending":
             return _OwnerIds(pa.array([""]))
         if not spec.is_for_all:
@@ -244,6 +283,15 @@ class _OwnerIds:
 
 def _hash(table: pa.Table) -> str:
     return fingerprint("", Attributes(table, table.select([]), np.empty(0, bool)))
+
+
+def _requests_hash(file: RawRequests) -> str:
+    time, codes = file.context.time, file.context.codes
+    columns = {"request": file.request_ids, "user": file.user_ids, "time": time}
+    if (candidates := file.items.candidates) is not None:
+        columns["candidates"] = candidates.cast(pa.list_(pa.string()))
+    columns |= {} if codes is None else {str(n): each for n, each in enumerate(codes.T)}
+    return _hash(pa.table({name: each for name, each in columns.items() if each is not None}))
 
 
 def _is_unicode(text: str) -> bool:

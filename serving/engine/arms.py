@@ -11,9 +11,7 @@ from itertools import accumulate
 from typing import Self
 
 from recsys.errors import InputError
-from recsys.serving.bundle.manifest import MANIFEST
-from recsys.serving.registry.locate import BUNDLE, RUN_MARKER
-from recsys.serving.registry.store import STATE
+from recsys.serving.registry.locate import holds_model
 from recsys.storage import DatabaseTable, parse_place
 
 TRENDING, REST = "trending", "control"
@@ -31,8 +29,7 @@ class Arm:
     def is_model(self) -> bool:
         if self.source == TRENDING or isinstance(place := parse_place(self.source), DatabaseTable):
             return False
-        markers = (MANIFEST, RUN_MARKER, STATE, f"{BUNDLE}/{MANIFEST}")
-        return any((place / name).is_file() for name in markers)
+        return holds_model(place)
 
 
 @dataclass(frozen=True)

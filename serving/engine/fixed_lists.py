@@ -45,7 +45,10 @@ class FixedLists:
         has_own = np.array(list(map(bool, own)), bool)
         others = np.flatnonzero(~has_own)
         asked = UserItems(
-            None, _lists(candidates, others), _lists([b or None for b in banned], others)
+            None,
+            _lists(candidates, others),
+            _lists([b or None for b in banned], others),
+            scores_upcoming=items.scores_upcoming,
         )
         trending = service.recommend_for(pa.repeat("", len(others)), options, asked)
         owners, lines = _lines(service, own, options)
@@ -61,7 +64,7 @@ class FixedLists:
         if user_id not in self._places:
             return []
         items = self.lists.items[self._places[user_id]].as_py()
-        rows, pipeline = service.catalogue.rows_of(items), service.pipeline
+        rows, pipeline = service.rows_of(items), service.pipeline
         if_unknown = pipeline.rules.where is None and not service.catalogue.is_current
         offered = np.where(rows < 0, if_unknown, pipeline.items.allowed[rows])
         return [i for i, kept in zip(items, offered, strict=True) if kept and i not in banned]
@@ -82,7 +85,7 @@ def _lines(
         np.int32
     )
     items = [item for page in pages for item in page]
-    rows, table = service.catalogue.rows_of(items), service.catalogue.table
+    rows, table = service.rows_of(items), service.catalogue.table
     known = pa.array(rows, mask=rows < 0)
     columns = {name: find_column(table, name).take(known) for name in options.columns}
     scores = (1 / ranks).astype(np.float32)

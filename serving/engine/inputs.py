@@ -15,7 +15,7 @@ from recsys.serving.bundle.forgotten import Forgotten
 from recsys.serving.bundle.manifest import ITEMS, Manifest, read_manifest
 from recsys.serving.engine.catalogue_checks import check_successor, column_notices
 from recsys.serving.engine.erasures import Erasures
-from recsys.serving.engine.fresh_events import can_count, shared_item_ids
+from recsys.serving.engine.fresh_events import NEVER, can_count, shared_since
 from recsys.serving.engine.rules import ListOptions, Rules
 from recsys.serving.registry.locate import find_bundle, local_copy
 from recsys.storage import Location, parse_location
@@ -37,6 +37,7 @@ class InputPaths:
     """Whether the `events` also count towards what is trending."""
     partial_items: bool = False
     """Whether the `items` are meant to lack most of the live ones."""
+    requests: str | None = None
 
     @property
     def files(self) -> dict[str, str]:
@@ -115,7 +116,8 @@ class Inputs:
         """Whether each id is neither the model's, nor today's, nor brought in by fresh events."""
         known = [self.trained_ids, self.listed_ids]
         if self.counts_events and self.events is not None and self.current_items is None:
-            known.append(shared_item_ids(self.events))
+            is_shared = shared_since(self.events, self.manifest) < NEVER
+            known.append(self.events.item_ids.filter(is_shared))
         return pc.invert(pc.is_in(item_ids, pa.chunked_array(known, pa.string())))
 
     def check(self, rules: Rules, options: ListOptions | None = None) -> None:
@@ -134,8 +136,10 @@ class Inputs:
             tables = self.current_items, before.current_items
             check_successor(*tables, self.manifest.data, rules, self._new_items)
 
-    def notices(self, rules: Sequence[Rules]) -> list[str]:
-        return [*self.remarks, *self._item_notices(rules), *self._event_notices()]
+    def notices(self, rules: Sequence[Rules], *, is_timed: bool = False) -> list[str]:
+        """A request that `is_timed` also sees its user's events with an unknown item."""
+        keeps_all = is_timed and self.current_items is None
+        return [*self.remarks, *self._item_notices(rules), *self._event_notices(keeps_all)]
 
     @property
     def _new_items(self) -> int:
@@ -156,10 +160,11 @@ class Inputs:
             *column_notices(self.current_items, trained, self.manifest.data, rules, listed - kept),
         ]
 
-    def _event_notices(self) -> list[str]:
+    def _event_notices(self, keeps_all: bool) -> list[str]:
         if self.events is None:
             return []
-        unknown = self.unknown(self.events.item_ids).take(self.events.item).true_count
+        is_unknown = self.unknown(self.events.item_ids).take(self.events.item)
+        unknown = 0 if keeps_all else is_unknown.true_count
         ignored = self.events.rejected | ({UNKNOWN_ITEM: unknown} if unknown else {})
         text = f"Fresh events: {len(self.events) - unknown:,} used"
         if self.counts_events:

@@ -1,18 +1,22 @@
-"""Joins a bundle with what came after its training: today's items and fresh events."""
+"""Joins a bundle with what came after its training: today's items, and fresh events' counts."""
 
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
-from recsys.data.dataset import Events
-from recsys.data.histories import Histories
+from recsys.data.arrays import LongArray, find
+from recsys.data.counts import ItemCounts
+from recsys.data.exposure import MINUTE, Exposure
+from recsys.data.histories import NO_TIME, Histories
+from recsys.data.impressions import impressions_of, with_attention
+from recsys.data.requests import positions_in
+from recsys.data.tasks import Impressions
 from recsys.ingest.hidden import check_coverage, check_markers, hidden_items
 from recsys.ingest.stray_times import in_future, ordinary_range, strays_beside
 from recsys.serving.bundle.load import Bundle
 from recsys.serving.bundle.manifest import Manifest
 from recsys.serving.engine.catalogue import Catalogue
-from recsys.serving.engine.fresh_events import FreshEvents, can_count, shared_item_ids
 
 _PARTIAL = "To offer only these items, add --partial-items (in Python, partial_items=True)."
 
@@ -41,29 +45,14 @@ def catalogue_of(
     return _without_hidden(current, bundle)
 
 
-def with_events(
-    bundle: Bundle, catalogue: Catalogue, events: Events | None, refresh_counts: bool
-) -> tuple[Catalogue, FreshEvents | None]:
-    """With `refresh_counts`, the events also count for everybody, if the bundle can do that.
-
-    They then bring in the unknown items that several users chose, unless today's items are given.
-    """
-    if events is None:
-        return catalogue, None
-    refresh_counts = refresh_counts and can_count(bundle.manifest)
-    if refresh_counts and not catalogue.is_current:
-        ids = shared_item_ids(events)
-        if len(ids := ids.filter(catalogue.rows_of(ids.to_pylist()) < 0)):
-            catalogue = catalogue.extended(ids, bundle.manifest.data.item_features)
-            catalogue = _without_hidden(catalogue, bundle)
-    fresh = FreshEvents.of(events, catalogue.rows_of(events.item_ids.to_pylist()))
-    is_timed = events.time is not None and catalogue.end is not None
-    if is_timed and not refresh_counts:
-        return catalogue, fresh
-    stored = bundle.users.lookup(fresh.user_ids)[0].histories
-    if not is_timed:
-        fresh = fresh.without(stored)
-    return _recounted(catalogue, bundle, stored, fresh) if refresh_counts else catalogue, fresh
+def with_items(bundle: Bundle, catalogue: Catalogue, ids: pa.Array) -> Catalogue:
+    """Also with those that it lacks, in order of id, unless today's items are given."""
+    schema, ids = bundle.manifest.data, ids.unique().sort()
+    is_ignored = positions_in(pa.array(schema.item_ids.ignored, pa.string()), ids) >= 0
+    ids = ids.filter((catalogue.rows_of(ids.to_pylist()) < 0) & ~is_ignored)
+    if catalogue.is_current or not len(ids):
+        return catalogue
+    return _without_hidden(catalogue.extended(ids, schema.item_features), bundle)
 
 
 def _without_hidden(catalogue: Catalogue, bundle: Bundle) -> Catalogue:
@@ -71,23 +60,38 @@ def _without_hidden(catalogue: Catalogue, bundle: Bundle) -> Catalogue:
     return replace(catalogue, listed=catalogue.listed & ~hidden)
 
 
-def _recounted(
-    catalogue: Catalogue, bundle: Bundle, stored: Histories, fresh: FreshEvents
-) -> Catalogue:
+def recounted(bundle: Bundle, stored: Histories, fresh: Histories, items: int) -> ItemCounts:
     """Each user's history is counted again, so an event that training had does not count twice."""
-    end, counts = catalogue.model.config.end, catalogue.model.counts
-    grown, now = stored.extended(fresh.take(fresh.user_ids), end), counts.end
-    if end is not None:
-        latest = _latest(grown.time, end, bundle.manifest)
-        # The time since training is shortened to the share of it that the events account for.
-        pace, later = counts.pace(grown, latest), (grown.time - end).clip(0)
-        grown = replace(grown, time=grown.time - ((1 - pace) * later).astype(np.int64))
-        now = latest - int((1 - pace) * (latest - end))
-    return replace(catalogue, counts=counts.updated(stored, grown, len(catalogue), now))
+    end, counts = bundle.model.config.end, bundle.model.counts
+    if end is None:
+        return counts.updated(stored, stored.extended(fresh, end), items, counts.end)
+    stored = with_same_items(stored, fresh)
+    grown = stored.extended(fresh, end)
+    latest = latest_time(grown.time, bundle.manifest)
+    # The time since training is shortened to the share of it that the events account for.
+    pace, later = counts.pace(grown, latest), (grown.time - end).clip(0)
+    grown = replace(grown, time=grown.time - ((1 - pace) * later).astype(np.int64))
+    return counts.updated(stored, grown, items, latest - int((1 - pace) * (latest - end)))
 
 
-def _latest(times: np.ndarray, end: int, manifest: Manifest) -> int:
+def with_same_items(stored: Histories, fresh: Histories) -> Histories:
+    """In a log with times, `fresh` changes what only these stored events count for."""
+    return stored.select(find(np.sort(fresh.keys()), stored.keys())[1])
+
+
+def exposure_after(bundle: Bundle, fresh: Histories, facts: Impressions) -> Exposure:
+    """The model's, and what the events after its end add."""
+    trained, end = bundle.model.exposure, bundle.model.config.end or 0
+    later = fresh.select((fresh.time > end) | (fresh.time == NO_TIME))
+    # Every request sees the model's last minute, so no later event may be dated in it.
+    later = replace(later, time=later.time.clip(max(trained.start * MINUTE, end)))
+    return trained.with_events(with_attention(impressions_of(later), facts), later, facts)
+
+
+def latest_time(times: LongArray, manifest: Manifest) -> int:
     """The time of the last event but for strays, one of which would make all others look old."""
+    if (end := manifest.serving.end) is None:
+        return 0
     times = times[(times > end) & ~in_future(times, manifest.data.time_format)]
     times = np.sort(times[~strays_beside(times, manifest.metrics["data"])])
     return ordinary_range(times[: len(times) - len(times) // 500])[1] if len(times) else end

@@ -1,5 +1,6 @@
 """The result of a batch of requests: one table, to which a step can add columns."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Self
@@ -73,6 +74,19 @@ class Recommendations:
     """For each request of a user."""
     ignored: Mapping[str, int] = field(default_factory=dict)
     """Given items that played no part, by reason."""
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self], places: Sequence[Indices]) -> Self:
+        """Users' lists in one order, in which each part's requests have its `places`."""
+        if len(parts) == 1:
+            return parts[0]
+        request = np.concatenate([own[p.request] for p, own in zip(parts, places, strict=True)])
+        order = np.argsort(request, kind="stable")
+        lines = pa.concat_tables([part.lines for part in parts], promote_options="permissive")
+        flags = np.concatenate([np.asarray(part.personalized, bool) for part in parts])
+        ignored = sum((Counter(part.ignored) for part in parts), Counter[str]())
+        personalized = flags[np.argsort(np.concatenate(places))]
+        return cls(request[order], lines.take(order), personalized, ignored)
 
     def for_users(self, ids: pa.Array) -> pa.Table:
         table = self.lines.add_column(0, "user_id", ids.take(self.request))

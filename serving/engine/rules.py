@@ -95,7 +95,10 @@ class ItemRules:
     reserved: list[BoolArray]
 
     @classmethod
-    def of(cls, items: pa.Table, listed: BoolArray, rules: Rules) -> Self:
+    def of(
+        cls, items: pa.Table, listed: BoolArray, rules: Rules, is_upcoming: BoolArray | None = None
+    ) -> Self:
+        """An upcoming item has no columns yet, and so no boost."""
         given, needed = {name.lower() for name in rules.params}, rules.parameters
         if missing := sorted(needed - given):
             raise ParameterError(f"The SQL has no value for ${missing[0]}. Give it in `params`.")
@@ -106,7 +109,8 @@ class ItemRules:
             return rows & item_sql.matching(items, condition, rules.params)
 
         allowed = listed if rules.where is None else among(listed, rules.where)
-        boost = None if rules.boost is None else _log_boost(items, allowed, rules.boost, rules)
+        offered = allowed if is_upcoming is None else allowed & ~is_upcoming
+        boost = None if rules.boost is None else _log_boost(items, offered, rules.boost, rules)
         return cls(allowed, boost, [among(allowed, condition) for condition in rules.reserve])
 
     def equals(self, other: Self) -> bool:

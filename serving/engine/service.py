@@ -1,6 +1,6 @@
 """Lists by raw ids, for one bundle with one set of fresh events, catalogue and rules."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from copy import copy
 from dataclasses import replace
@@ -19,11 +19,12 @@ from recsys.serving.bundle.forgotten import Forgotten
 from recsys.serving.bundle.load import Bundle
 from recsys.serving.engine.audience import Audience
 from recsys.serving.engine.erasures import Erasures
-from recsys.serving.engine.fresh_events import FreshEvents
 from recsys.serving.engine.pipeline import RecommendationPipeline
 from recsys.serving.engine.reasons import REASONS
+from recsys.serving.engine.request_context import RequestContext
 from recsys.serving.engine.results import Entries, Recommendations
 from recsys.serving.engine.rules import ListOptions, Seen, find_column
+from recsys.serving.engine.timeline import Timeline
 from recsys.serving.engine.trace import Trace, trace
 from recsys.serving.engine.unknown_items import with_unknown_candidates
 from recsys.serving.engine.user_items import UserItems, owners
@@ -56,18 +57,20 @@ class Service:
         self,
         bundle: Bundle,
         pipeline: RecommendationPipeline,
-        fresh: FreshEvents | None = None,
+        timeline: Timeline | None = None,
         erasures: Erasures | None = None,
     ) -> None:
-        self.bundle, self.pipeline, self.fresh = bundle, pipeline, fresh
+        """The pipeline's catalogue is that of one step of the `timeline`."""
+        self.bundle, self.pipeline = bundle, pipeline
         self.catalogue, self._schema = pipeline.catalogue, bundle.manifest.data
+        self._timeline = timeline or Timeline(bundle, self.catalogue, refresh_counts=False)
         self._erasures = erasures
 
     def with_seen(self, seen: Seen) -> "Service":
         """Shares this one's searches, which are dear to build and the same for any `seen`."""
         pipeline = copy(self.pipeline)
         pipeline.rules = replace(pipeline.rules, seen=seen)
-        return Service(self.bundle, pipeline, self.fresh, self._erasures)
+        return Service(self.bundle, pipeline, self._timeline, self._erasures)
 
     def erased(self) -> Forgotten:
         """The users whom `forget` has erased since the bundle was loaded."""
@@ -83,7 +86,7 @@ class Service:
 
     def user_ids(self) -> Iterator[pa.Array]:
         """Every known user once, in parts: the bundle's, then those with only fresh events."""
-        others = self.fresh.user_ids if self.fresh else pa.array([], pa.string())
+        others = self._timeline.fresh.user_ids
         for ids in self.bundle.users.ids():
             others = others.filter(pc.invert(pc.is_in(others, value_set=ids)))
             yield ids.filter(~self.erased().has(ids))
@@ -93,17 +96,22 @@ class Service:
     def item_ids(self) -> pa.Array:
         return self.catalogue.ids.filter(self.catalogue.listed)
 
-    def requests(self, ids: pa.Array, recent: Histories | None = None) -> Requests:
+    def rows_of(self, ids: Sequence[str], *, upcoming: bool = False) -> IntArray:
+        """Each item's row; -1 if it is unknown or, unless `upcoming`, not known yet."""
+        # All steps have the same rows, and so can share one dictionary of them.
+        rows, is_upcoming = self._timeline.catalogue.rows_of(ids), self.catalogue.is_upcoming
+        return rows if upcoming or is_upcoming is None else np.where(is_upcoming[rows], -1, rows)
+
+    def requests(
+        self, ids: pa.Array, recent: Histories | None = None, context: RequestContext | None = None
+    ) -> Requests:
         """What is known of these users. `recent` has a history of further events for each."""
         if erased := self.erased():
             ids = pc.if_else(erased.has(ids), "", ids)  # Nobody has the empty id.
         requests, _ = self.bundle.users.lookup(ids)
-        histories, end = requests.histories, self.catalogue.end
-        if self.fresh is not None:
-            histories = histories.extended(self.fresh.take(ids), end)
-        if recent is not None:
-            histories = histories.extended(recent, end)
-        return replace(requests, histories=histories)
+        if context is not None:
+            requests = context.applied(requests, self.bundle.manifest.serving.tasks)
+        return self._timeline.extended(requests, ids, recent, self.catalogue.end)
 
     def recommend_for(
         self,
@@ -112,11 +120,12 @@ class Service:
         items: UserItems | None = None,
         *,
         recent: Histories | None = None,
+        context: RequestContext | None = None,
         pool: Executor | None = None,
     ) -> Recommendations:
         """These users' lists. One who is erased by the time they are finished counts as unknown."""
         return self.without_erased(
-            lambda: self.recommend(self.requests(ids, recent), options, items, pool)
+            lambda: self.recommend(self.requests(ids, recent, context), options, items, pool)
         )
 
     def recommend(
@@ -135,7 +144,8 @@ class Service:
         # Nothing shows that an unknown item meets a condition, or that it is the user's own.
         if self.pipeline.rules.where is None and self.pipeline.rules.seen != "only":
             never = replace(options, exclude=(*options.exclude, *self._schema.item_ids.ignored))
-            found = with_unknown_candidates(found, items, self.catalogue, never)
+            unknown = self._rows(items.candidates, upcoming=items.scores_upcoming) < 0
+            found = with_unknown_candidates(found, items, unknown, never)
         else:
             ignored["unknown candidate"] = _unknown(items.candidates, requests.candidates)
         ignored = {reason: count for reason, count in ignored.items() if count}
@@ -191,8 +201,8 @@ class Service:
         return trace(self.pipeline, group(request, options), options, item)
 
     def _with_items(self, requests: Requests, items: UserItems, options: ListOptions) -> Requests:
-        cart, candidates = self._rows(items.cart), self._rows(items.candidates)
-        exclude = self._rows(items.exclude)
+        cart, exclude = self._lists(items.cart), self._lists(items.exclude, upcoming=True)
+        candidates = self._lists(items.candidates, upcoming=items.scores_upcoming)
         requests = replace(requests, cart=cart, candidates=candidates, exclude=exclude)
         self._check(options, "cart" if requests.has_cart.any() else None)
         return requests
@@ -205,10 +215,15 @@ class Service:
         cart = ItemLists.of(np.arange(len(rows)), rows, np.ones(len(rows), bool))
         return Requests.anonymous(cart, self.bundle.manifest.user_features)
 
-    def _rows(self, lists: pa.LargeListArray | None) -> ItemLists | None:
+    def _rows(self, lists: pa.LargeListArray | None, *, upcoming: bool) -> IntArray:
+        return self.rows_of([] if lists is None else lists.flatten().to_pylist(), upcoming=upcoming)
+
+    def _lists(
+        self, lists: pa.LargeListArray | None, *, upcoming: bool = False
+    ) -> ItemLists | None:
         if lists is None:
             return None
-        rows = self.catalogue.rows_of(lists.flatten().to_pylist())
+        rows = self._rows(lists, upcoming=upcoming)
         return ItemLists.of(owners(lists), rows, lists.is_valid().to_numpy(zero_copy_only=False))
 
     def _in_batches(

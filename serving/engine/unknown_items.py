@@ -3,25 +3,20 @@
 import numpy as np
 import pyarrow as pa
 
-from recsys.data.arrays import pair_keys
+from recsys.data.arrays import BoolArray, pair_keys
 from recsys.data.requests import positions_in
-from recsys.serving.engine.catalogue import Catalogue
 from recsys.serving.engine.results import Recommendations
 from recsys.serving.engine.rules import ListOptions
 from recsys.serving.engine.user_items import UserItems, owners
 
 
 def with_unknown_candidates(
-    found: Recommendations, items: UserItems, catalogue: Catalogue, options: ListOptions
+    found: Recommendations, items: UserItems, unknown: BoolArray, options: ListOptions
 ) -> Recommendations:
     """Add them in the order given, without a score, unless they are excluded or in the cart."""
-    if items.candidates is None:
+    if items.candidates is None or not unknown.any():
         return found
-    ids, requests = items.candidates.flatten(), owners(items.candidates)
-    unknown = catalogue.rows_of(ids.to_pylist()) < 0
-    if not unknown.any():
-        return found
-    ids, requests = ids.filter(unknown), requests[unknown]
+    ids, requests = items.candidates.flatten().filter(unknown), owners(items.candidates)[unknown]
     kept = positions_in(pa.array(options.exclude, pa.string()), ids) < 0
     for lists in (items.cart, items.exclude):
         if lists is not None:

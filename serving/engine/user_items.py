@@ -1,13 +1,13 @@
 """Items that come with a user's request, by raw id. Needs no TensorFlow."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recsys.data.arrays import offsets_of, pair_keys
+from recsys.data.arrays import Indices, offsets_of, pair_keys
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,19 @@ class UserItems:
     cart: pa.LargeListArray | None = None
     candidates: pa.LargeListArray | None = None
     exclude: pa.LargeListArray | None = None
+    scores_upcoming: bool = field(default=False, kw_only=True)
+    """Whether a candidate that is not on offer yet is scored. If not, it is an unknown one."""
+
+    @property
+    def scored(self) -> pa.Array | None:
+        """The ids that need a row, known or not."""
+        lists = self.candidates
+        return lists.flatten().unique() if lists is not None and self.scores_upcoming else None
+
+    def take(self, places: Indices) -> Self:
+        parts = self.cart, self.candidates, self.exclude
+        taken = (None if part is None else part.take(places) for part in parts)
+        return type(self)(*taken, scores_upcoming=self.scores_upcoming)
 
 
 @dataclass(frozen=True)
@@ -55,7 +68,7 @@ class PairTables:
 
     @property
     def given(self) -> dict[str, ItemsByUser]:
-        tables = {field.name: getattr(self, field.name) for field in fields(self)}
+        tables = {each.name: getattr(self, each.name) for each in fields(self)}
         return {name: table for name, table in tables.items() if table is not None}
 
     @property

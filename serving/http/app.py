@@ -116,5 +116,5 @@ def create_app(live: Live, access: Access, max_pending: int) -> ASGIApp:
     async def home() -> Response:
         return RedirectResponse("docs")
 
-    describe(app, live.main, has_key=access.key is not None)
+    describe(app, live.main, has_key=access.key is not None, has_log=live.intake is not None)
     return MetricsMiddleware(admission, telemetry, app.openapi()["paths"])

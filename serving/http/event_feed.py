@@ -7,11 +7,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Protocol
 
+import pyarrow as pa
+
 from recsys.data.events import Events, merge
 from recsys.errors import InputError
 from recsys.ingest.read import read_events
 from recsys.io.files import Files
-from recsys.io.live_log import MARKER
+from recsys.io.live_log import LEARNED_FROM, MARKER
 from recsys.schema import Schema
 from recsys.serving.http.file_signatures import Signature, Stamp, files_signature
 from recsys.serving.live.intake import Intake
@@ -112,9 +114,10 @@ class LoggedEvents:
         table, position = self._intake.window()
         # Another arm's model, or an earlier one, may have taken in what this one cannot read.
         tolerant = schema.model_copy(update={"max_broken": 1.0})
-        logged = read_events(
-            table.select(["user_id", "item_id", "timestamp", "event", "value"]), tolerant
-        )
+        # The lists are not loaded, so a click that named one would be a list of its own.
+        place, unnamed = LEARNED_FROM.index("request_id"), pa.nulls(len(table), pa.string())
+        table = table.select(LEARNED_FROM).set_column(place, "request_id", unnamed)
+        logged = read_events(table, tolerant)
         # The reader's notices are about columns, which are not the user's choice here.
         events = replace(self._intake.log.forgotten().removed_from(logged), notices=())
         if self._files:

@@ -1,5 +1,6 @@
 """Stands before the models: gives each user their arm and their latest events, and logs lists."""
 
+import json
 import logging
 import secrets
 import time
@@ -16,12 +17,13 @@ import pyarrow as pa
 from recsys.errors import InputError, RecsysError
 from recsys.io.live_log import IMPRESSION
 from recsys.serving.engine.arms import TRENDING, Arm, Experiment
+from recsys.serving.engine.request_context import RequestContext, check_context
 from recsys.serving.http.collector import collect, context_text, iso_times
 from recsys.serving.http.event_feed import LoadedEvents
 from recsys.serving.http.followed_lists import FollowedLists
 from recsys.serving.http.recent import cleaned
 from recsys.serving.http.reloader import Reloader
-from recsys.serving.http.responder import ListResponse, Responder, check_size, user_ids
+from recsys.serving.http.responder import ListResponse, Responder, check_size, remarks, user_ids
 from recsys.serving.http.schemas import (
     MAX_EVENTS,
     Event,
@@ -50,6 +52,8 @@ class Asker(NamedTuple):
     user_id: str | None = None
     context: str | None = None
     experiment: str | None = None
+    timestamp: str | None = None
+    """That of the request, if it has one."""
 
 
 @dataclass
@@ -99,17 +103,20 @@ class Live:
 
     def recommend(self, request: RecommendRequest) -> ListResponse:
         main, users = self.main.responder, request.users
+        unknown = self._unknown_context(users)
         if self.intake is None and self.experiment is None:
             return main.recommend(request)
         check_size(request)
         contexts = [context_text(user.context, f"users.{n}") for n, user in enumerate(users)]
         ids = cleaned(pa.array(user_ids(users), pa.string()), main.inputs.manifest.data, "user")
-        response = self._by_arm(main, request, ids)
+        times = iso_times(RequestContext(main.times_of(users)).times(len(users)))
+        times_given = [None if u.time is None else t for u, t in zip(users, times, strict=True)]
+        response = self._by_arm(main, request, ids, unknown)
         label = self.experiment.label if self.experiment else None
         about = [
-            None if gone else Asker(user or None, context, label if user else None)
-            for user, context, gone in zip(
-                ids.to_pylist(), contexts, main.is_erased(ids), strict=True
+            None if gone else Asker(user or None, context, label if user else None, when)
+            for user, context, when, gone in zip(
+                ids.to_pylist(), contexts, times_given, main.is_erased(ids), strict=True
             )
         ]
         return self._logged(response, "recommend", request, about)
@@ -119,7 +126,22 @@ class Live:
         response = getattr(self.main.responder, route)(request)
         return self._logged(response, route, request, [Asker()] * len(response.results))
 
-    def _by_arm(self, main: Responder, request: RecommendRequest, ids: pa.Array) -> ListResponse:
+    def _unknown_context(self, users: list[User]) -> list[str]:
+        """A name that no model has is a mistake, unless a log keeps it for the next training."""
+        moments = [u.context for u in users] + [e.context for u in users for e in u.recent_events]
+        keys, faults = sorted({key for context in moments for key in context or ()}), []
+        for reloader in self.reloaders if keys else ():
+            try:
+                check_context(keys, reloader.responder.bundle.manifest)
+            except InputError as error:
+                faults.append(f"context: {error}")
+        if self.intake is None and len(faults) == len(self.reloaders):
+            raise InputError(faults[0])
+        return faults
+
+    def _by_arm(
+        self, main: Responder, request: RecommendRequest, ids: pa.Array, notices: list[str]
+    ) -> ListResponse:
         texts = ids.to_pylist()
         erased = self.intake.log.forgotten().has(ids) if self.intake else [False] * len(ids)
         groups: dict[Arm | None, dict[int, User]] = defaultdict(dict)
@@ -136,7 +158,8 @@ class Live:
                 results[place] = result | results[place]
             lists.update(part.lists)
             ignored.update(part.ignored)
-        more = {"ignored_events": ignored} if ignored else {}
+            notices = notices + part.content.get("notices", [])
+        more = remarks(ignored, notices)
         return ListResponse({"version": main.version, "results": results, **more}, lists, ignored)
 
     def _of_arm(
@@ -164,9 +187,13 @@ class Live:
             result["request_id"] = secrets.token_hex(12)
         _ = response.body  # An answer that is refused for its size was not served.
         (now,) = iso_times(np.array([time.time_ns() // 1000]))
-        shared = {"timestamp": now, "route": route, "version": response.content["version"]}
+        shared = {"route": route, "version": response.content["version"]}
         lists = (
-            _impressions(result, shared | asker._asdict(), request.offset)
+            _impressions(
+                result,
+                shared | asker._asdict() | {"timestamp": asker.timestamp or now},
+                request.offset,
+            )
             for result, asker in zip(response.results, askers, strict=True)
             if asker
         )
@@ -194,7 +221,13 @@ def _with_pending(users: list[User], responder: Responder, intake: Intake) -> li
         if not (pending := list(compress(pending, responder.knows([e.item_id for e in pending])))):
             return user
         events = [
-            Event.model_construct(item_id=e.item_id, time=when, event=e.event, value=e.value)
+            Event.model_construct(
+                item_id=e.item_id,
+                time=when,
+                event=e.event,
+                value=e.value,
+                context=json.loads(e.context or "{}"),
+            )
             for e, when in zip(
                 pending, iso_times(np.array([e.micros for e in pending])), strict=True
             )

@@ -10,6 +10,7 @@ from fastapi import FastAPI
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
+from recsys.serving.bundle.manifest import Manifest
 from recsys.serving.http import schemas
 from recsys.serving.http.reloader import Reloader
 
@@ -21,6 +22,8 @@ Lists of items from one trained model. To try a route, open it, choose an exampl
 |---|---|
 | A home page or a mail | `/v1/recommend` with a `user_id` |
 | A visitor who is not signed in | `/v1/recommend` with their `recent_events` |
+| Purchases, say, and not clicks | `/v1/recommend` with an `objective` |
+| A device or a time of day | `/v1/recommend` with a user's `context` and `time` |
 | A cart | `/v1/recommend` with a `cart` |
 | A product's page | `/v1/similar` and `/v1/together` |
 | What is chosen now | `/v1/trending` |
@@ -39,6 +42,10 @@ ERRORS = {
 }
 _REFERENCE = "#/components/schemas/{model}"
 _VISITOR = "example-visitor"
+_TIMES = [
+    {"type": "string", "format": "date-time", "pattern": "^(19[1-9]|2[01])"},
+    {"type": "number", "minimum": 1e8, "maximum": 7e9},
+]
 
 Examples = Callable[[list[str]], dict[str, dict[str, Any]]]
 """Gets the ids of up to two popular items, and gives request bodies by their titles."""
@@ -83,7 +90,7 @@ def list_route(request: type[BaseModel], response: type[BaseModel]) -> dict[str,
     }
 
 
-def describe(app: FastAPI, reloader: Reloader, *, has_key: bool) -> None:
+def describe(app: FastAPI, reloader: Reloader, *, has_key: bool, has_log: bool) -> None:
     """Add the requests, this server's named rules and its key to what FastAPI has found."""
     spec = app.openapi()
     operations = [each for methods in spec["paths"].values() for each in methods.values()]
@@ -115,12 +122,16 @@ def describe(app: FastAPI, reloader: Reloader, *, has_key: bool) -> None:
         for request in _LIST_REQUESTS:
             properties = found["$defs"][request.__name__]["properties"]
             _name_columns(properties, responder.columns.names, [*rules.plain.max_per])
-        items, title = responder.popular_items(2), responder.bundle.manifest.data.title
+        manifest = responder.bundle.manifest
+        _name_what_the_model_takes(found["$defs"], manifest, has_log=has_log)
+        items, title = responder.popular_items(2), manifest.data.title
         titled = {"columns": [title]} if title in responder.columns.names else {}
-        for operation in operations:
-            if "requestBody" in operation:
+        for path, methods in spec["paths"].items():
+            if "requestBody" in (operation := methods.get("post", {})):
                 body = operation["requestBody"]["content"]["application/json"]
                 examples = by_reference[body["schema"]["$ref"]](items)
+                if path == "/v1/recommend":
+                    examples |= _examples_of(manifest, items)
                 body["examples"] = {
                     name: {"value": each if "events" in each else each | titled}
                     for name, each in examples.items()
@@ -128,6 +139,38 @@ def describe(app: FastAPI, reloader: Reloader, *, has_key: bool) -> None:
         return spec
 
     app.openapi = with_current_examples  # type: ignore[method-assign]
+
+
+def _examples_of(manifest: Manifest, items: list[str]) -> dict[str, dict[str, Any]]:
+    """For each objective but the run's own."""
+    visitor = {"user_id": _VISITOR, "recent_events": [{"item_id": item} for item in items[:1]]}
+    return {
+        f"For the objective {each.name}": {"users": [visitor], "k": 5, "objective": each.name}
+        for each in manifest.serving.tasks.objectives[1:]
+    }
+
+
+def _name_what_the_model_takes(
+    models: dict[str, Any], manifest: Manifest, *, has_log: bool
+) -> None:
+    """Names only: the values of a context or a feature are the log's own."""
+    user, data, null = models["User"]["properties"], manifest.data, {"type": "null"}
+    names = [each.name for each in manifest.serving.tasks.objectives]
+    objective = [{"type": "string", "enum": names}] if names else []
+    models["RecommendRequest"]["properties"]["objective"]["anyOf"] = [*objective, null]
+    user["time"]["anyOf"] = [*(_TIMES if data.timed else []), null]
+    for each in () if has_log else (user, models["Event"]["properties"]):
+        _set_keys(each["context"]["anyOf"][0], [column.name for column in data.context])
+    features = user["features"]["anyOf"][0]
+    _set_keys(features, [feature.name for feature in data.user_features])
+    features["properties"] = {
+        feature.name: {"type": ["number", "null"]}
+        if feature.length is None
+        else {"type": ["array", "null"], "items": {"type": "number"}}
+        | dict.fromkeys(("minItems", "maxItems"), feature.length)
+        for feature in data.user_features
+        if feature.is_numeric
+    }
 
 
 def _name_columns(properties: dict[str, Any], public: list[str], limited: list[str]) -> None:

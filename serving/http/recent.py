@@ -3,23 +3,27 @@
 from collections import Counter
 from collections.abc import Sequence
 from itertools import compress
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 
-from recsys.data.arrays import BoolArray, LongArray
+from recsys.data.arrays import BoolArray, IntArray, LongArray
 from recsys.data.histories import NO_TIME, Histories
-from recsys.errors import InputError
 from recsys.ingest import rejections as why
+from recsys.ingest.details import given_details
 from recsys.ingest.read import normalize_ids
 from recsys.ingest.signals import Signals, event_keys, weigh_events
 from recsys.ingest.stray_times import in_future, outrank
 from recsys.io.arrow import cell_text
-from recsys.io.parse.times import OpenDateOrder, parse_times
 from recsys.schema import Schema, TimeFormat
-from recsys.serving.engine.catalogue import Catalogue
 from recsys.serving.engine.inputs import UNKNOWN_ITEM
+from recsys.serving.engine.request_context import given_times
 from recsys.serving.http.schemas import Event, User
+
+
+class KnownItems(Protocol):
+    def rows_of(self, ids: Sequence[str]) -> IntArray: ...
 
 
 def as_text(ids: Sequence[str | int]) -> pa.Array:
@@ -32,7 +36,7 @@ def cleaned(ids: pa.Array, schema: Schema, role: str) -> pa.Array:
 
 
 def recent_histories(
-    users: Sequence[User], schema: Schema, catalogue: Catalogue
+    users: Sequence[User], schema: Schema, catalogue: KnownItems
 ) -> tuple[Histories | None, Counter[str]]:
     """A history for each user, and the number of events left out for each reason."""
     ignored: Counter[str] = Counter()
@@ -61,19 +65,17 @@ def recent_histories(
     for reason, faulty in faults.items():
         ignored[reason] = int((kept & faulty).sum())
         kept &= ~faulty
-    return Histories.pack(len(users), owners, rows, times, weights).select(kept), +ignored
+    details = given_details(signals, schema, [event.context for event in events])
+    every = Histories.pack(len(users), owners, rows, times, weights, details=details)
+    return every.select(kept), +ignored
 
 
 def times_of(events: Sequence[Event], form: TimeFormat | None) -> tuple[LongArray, BoolArray]:
     """Each event's time, and whether it had one that cannot be read. Without a `form`, none has."""
     times = np.full(len(events), NO_TIME)
     given = np.array([form is not None and event.time not in (None, "") for event in events], bool)
-    if given.any():
-        texts = [cell_text(event.time) for event in compress(events, given)]
-        try:
-            times[given] = parse_times(pa.array(texts, pa.string()), form).values
-        except OpenDateOrder as error:
-            raise InputError(f"time: {error}. Write times as 2024-01-31T09:30:00Z.") from None
+    if form is not None and given.any():
+        times[given] = given_times([event.time for event in compress(events, given)], form)
     return times, given & (times == NO_TIME)
 
 

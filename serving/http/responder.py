@@ -1,8 +1,9 @@
 """One model with one catalogue and one set of fresh events, answering requests as JSON."""
 
 import logging
+import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,8 +14,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recsys.data.arrays import BoolArray, offsets_of
+from recsys.data.arrays import BoolArray, Indices, LongArray, offsets_of
 from recsys.errors import InputError
+from recsys.ingest.context import context_codes
 from recsys.messages import listing
 from recsys.serving.bundle.forgotten import FORGOTTEN
 from recsys.serving.bundle.load import Bundle
@@ -22,16 +24,23 @@ from recsys.serving.engine.catalogue import Catalogue
 from recsys.serving.engine.fixed_lists import FixedLists
 from recsys.serving.engine.inputs import Inputs
 from recsys.serving.engine.item_sql import ParameterError
-from recsys.serving.engine.refresh import with_events
+from recsys.serving.engine.raw_requests import rules_for
+from recsys.serving.engine.request_context import (
+    RequestContext,
+    given_features,
+    request_times,
+)
 from recsys.serving.engine.results import Recommendations
 from recsys.serving.engine.rules import USUAL_K, ListOptions, Rules
 from recsys.serving.engine.service import Related, Service
 from recsys.serving.engine.service_cache import ServiceCache
+from recsys.serving.engine.timeline import LATEST
 from recsys.serving.engine.user_items import UserItems, distinct
 from recsys.serving.http.named_rules import NamedRules, names_in, with_null_params
 from recsys.serving.http.public_columns import PublicColumns
 from recsys.serving.http.recent import as_text, cleaned, recent_histories
 from recsys.serving.http.schemas import (
+    MAX_STEPS,
     Event,
     ListRequest,
     RecommendRequest,
@@ -86,8 +95,10 @@ class Responder:
         self.inputs, self.bundle, self.catalogue = inputs, bundle, catalogue
         self.version, self._schema = bundle.manifest.version, bundle.manifest.data
         self._rules, self._pool = rules, pool
-        self._counted, fresh = with_events(bundle, catalogue, inputs.events, inputs.refresh_counts)
-        self.services = ServiceCache(bundle, self._counted, fresh, inputs.erasures)
+        self.services = ServiceCache(
+            bundle, catalogue, inputs.events, inputs.erasures, refresh_counts=inputs.refresh_counts
+        )
+        self._counted = self.services.catalogue
         self.columns = PublicColumns(self._counted, [self._schema.title, *rules.columns])
         self._private_boosts = {
             name
@@ -100,7 +111,7 @@ class Responder:
         best = np.argsort(-self._counted.item_scores("popular")[listed], kind="stable")[:count]
         return self._counted.ids.take(listed[best]).to_pylist()
 
-    def warm_up(self, *, stored_users: bool) -> None:
+    def warm_up(self, *, stored_users: bool, timed: bool = False) -> None:
         """Take every path once: it fills the caches, and shows a model that cannot answer."""
         groups = islice(self.bundle.users.ids(), WARMED_GROUPS if stored_users else 0)
         item = self._counted.ids[0].as_py()
@@ -112,8 +123,12 @@ class Responder:
             if not rules.params:
                 service = self.services.get(rules)
                 options = ListOptions(max(USUAL_K, sum(rules.reserve.values())))
-                self._for_users(service, users, options)
+                self._for_users(service, users, options, RequestContext())
                 service.related("similar", pa.array([item]), options)
+        if timed:
+            now = np.array([time.time_ns() // 1000])
+            self.services.get(Rules(), step=int(self.services.steps(now)[0]))
+            self.services.was_timed = False
 
     def knows(self, item_ids: list[str]) -> BoolArray:
         return self._counted.rows_of(item_ids) >= 0
@@ -121,15 +136,40 @@ class Responder:
     def is_erased(self, ids: pa.Array) -> BoolArray:
         return self.inputs.forgotten.has(ids) | self.inputs.erasures.current().has(ids)
 
+    def times_of(self, users: Sequence[User]) -> LongArray | None:
+        return request_times([user.time for user in users], self._schema, "users.{}.time")
+
+    def _context_of(self, users: Sequence[User]) -> RequestContext:
+        schema, contexts = self._schema, [user.context for user in users]
+        features = [user.features for user in users]
+        return RequestContext(
+            self.times_of(users),
+            context_codes(contexts, schema) if any(contexts) else None,
+            given_features(features, schema) if any(features) else None,
+        )
+
     def recommend(self, request: RecommendRequest, fixed: FixedLists | None = None) -> ListResponse:
         """With `fixed`, those lists take the place of the model's."""
         users, k = request.users, request.k if "k" in request.model_fields_set else None
         check_size(request)
         rules = self._rules.chosen(request.filter, request.boost, request.reserve)
         rules = replace(rules, seen=request.seen or rules.seen, max_repeats=request.max_repeats)
-        service, options = self._service(request, rules)
-        options = replace(options, k=k, explain=request.explain)
-        found, ignored = self._for_users(service, users, options, fixed)
+        rules = rules_for(replace(rules, objective=request.objective), None, self.bundle.manifest)
+        rules, options = self._asked(request, rules)
+        options, context = replace(options, k=k, explain=request.explain), self._context_of(users)
+        times = context.times(len(users))
+        if len(np.unique(self.services.steps(times))) > MAX_STEPS:
+            raise InputError(
+                f"The users' times fall into more than {MAX_STEPS} steps of the fresh events. Send "
+                "them in order of time, in several requests."
+            )
+
+        def make(step: int, places: Indices) -> Recommendations:
+            own, service = [users[place] for place in places], self._service(rules, step)
+            return self._for_users(service, own, options, context.take(places), fixed)
+
+        found = self.services.by_step(times, make)
+        ignored = Counter(found.ignored)
         if self._private_boosts.intersection(names_in(request.boost)):
             found = _scored_by_rank(found)
         flags = np.asarray(found.personalized, bool).tolist()
@@ -139,7 +179,7 @@ class Responder:
             for user, items, flag in zip(user_ids(users), lists, flags, strict=True)
         ]
         counts = {"personalized": sum(flags), "fallback": len(users) - sum(flags)}
-        more = {"ignored_events": ignored} if ignored else {}
+        more = remarks(ignored, context.notices(self.bundle.manifest))
         return ListResponse(self._content(results=results, **more), counts, ignored)
 
     def similar(self, request: SimilarRequest) -> ListResponse:
@@ -149,8 +189,8 @@ class Responder:
         return self._related("together", request)
 
     def trending(self, request: TrendingRequest) -> ListResponse:
-        service, options = self._service(request, self._for_items(request))
-        (items,) = self._lists(service.trending(options), 1, request.columns)
+        rules, options = self._asked(request, self._for_items(request))
+        (items,) = self._lists(self._service(rules).trending(options), 1, request.columns)
         return ListResponse(self._content(items=items), {"trending": 1})
 
     def _for_users(
@@ -158,10 +198,11 @@ class Responder:
         service: Service,
         users: list[User],
         options: ListOptions,
+        context: RequestContext,
         fixed: FixedLists | None = None,
-    ) -> tuple[Recommendations, Counter[str]]:
-        """The lists, and the events and items that were left out."""
-        recent, ignored = recent_histories(users, self._schema, self._counted)
+    ) -> Recommendations:
+        """Its `ignored` also has the recent events that were left out."""
+        recent, ignored = recent_histories(users, self._schema, service)
         ids = cleaned(pa.array(user_ids(users), pa.string()), self._schema, "user")
         if recent is not None:
             gone = self.is_erased(ids)[recent.owner]
@@ -169,17 +210,19 @@ class Responder:
         given = [(user.cart, user.candidates, user.exclude) for user in users]
         items = UserItems(*map(self._item_lists, zip(*given, strict=True)))
         if fixed is None:
-            found = service.recommend_for(ids, options, items, recent=recent, pool=self._pool)
+            found = service.recommend_for(
+                ids, options, items, recent=recent, context=context, pool=self._pool
+            )
         else:
             found = fixed.recommend(
                 service, pc.if_else(self.is_erased(ids), "", ids), options, items
             )
-        return found, ignored + Counter(found.ignored)
+        return replace(found, ignored=ignored + Counter(found.ignored))
 
     def _related(self, kind: Related, request: SimilarRequest) -> ListResponse:
         check_entries(len(request.items) * (request.offset + request.k))
-        service, options = self._service(request, self._for_items(request))
-        given = as_text(request.items)
+        rules, options = self._asked(request, self._for_items(request))
+        service, given = self._service(rules), as_text(request.items)
         ids = cleaned(given, self._schema, "item")
         lists = self._lists(service.related(kind, ids, options), len(ids), request.columns)
         rows = zip(given.to_pylist(), lists, strict=True)
@@ -192,7 +235,7 @@ class Responder:
         """No user is asking, so the server's `--seen` plays no part."""
         return replace(self._rules.chosen(request.filter), seen="auto")
 
-    def _service(self, request: ListRequest, rules: Rules) -> tuple[Service, ListOptions]:
+    def _asked(self, request: ListRequest, rules: Rules) -> tuple[Rules, ListOptions]:
         """Of two limits on one column, the server's and the request's, the lower holds."""
         self.columns.check("columns", request.columns)
         # A limit shows which items share a value.
@@ -202,9 +245,11 @@ class Responder:
         }
         rules = replace(rules, max_per={**rules.max_per, **limits}, params=request.params)
         exclude = tuple(cleaned(as_text(request.exclude), self._schema, "item").to_pylist())
-        options = ListOptions(request.k, exclude, offset=request.offset)
+        return rules, ListOptions(request.k, exclude, offset=request.offset)
+
+    def _service(self, rules: Rules, step: int = LATEST) -> Service:
         try:
-            return self.services.get(rules, SQL_SECONDS), options
+            return self.services.get(rules, SQL_SECONDS, step)
         except ParameterError:
             raise
         except InputError as error:
@@ -237,6 +282,12 @@ class Responder:
 
     def _content(self, **content: object) -> dict[str, Any]:
         return {"version": self.version, **content}
+
+
+def remarks(ignored: Counter[str], notices: Iterable[str]) -> dict[str, Any]:
+    """The keys that an answer has only if there is something to say."""
+    said = {"ignored_events": ignored, "notices": list(dict.fromkeys(notices))}
+    return {key: value for key, value in said.items() if value}
 
 
 def check_size(request: RecommendRequest) -> None:

@@ -17,6 +17,10 @@ MAX_ENTRIES, MAX_ANSWER_BYTES = 250_000, 32 * 2**20
 MAX_LISTS, MAX_EVENTS, MAX_K, MAX_EXCLUDED = 1000, 1000, 1000, 10_000
 MAX_TEXT, MAX_NAMES = 1024, 100
 """These six are far beyond what a page needs, and keep the work of one request to seconds."""
+MAX_STEPS = 128
+"""In time, of one request's users. For each, the items are counted again."""
+MAX_VECTOR = 4096
+"""Numbers in a user's feature, as many as the longest common embeddings have."""
 
 # JSON has one kind of number, so 3.0 is a whole one.
 _WHOLE = BeforeValidator(lambda n: int(n) if isinstance(n, float) and n.is_integer() else n)
@@ -31,8 +35,11 @@ Names = Text | Annotated[list[Text], Field(max_length=MAX_NAMES, fail_fast=True)
 Value = Text | bool | Annotated[int, Field(ge=-(2**63), lt=2**63)] | float | None
 Context = Annotated[
     dict[Text, Value] | None,
-    Field(max_length=MAX_NAMES, description="The moment, such as the device. The log keeps it."),
+    Field(
+        max_length=MAX_NAMES, description="The moment, by the log's columns, such as the device."
+    ),
 ]
+Cell = Value | Annotated[list[Value], Field(max_length=MAX_VECTOR, fail_fast=True)]
 
 
 def check_entries(count: int) -> None:
@@ -68,6 +75,7 @@ class Event(_Strict):
     )
     event: Text | None = Field(default=None, description="The kind of event, as named in the log.")
     value: float | None = Field(default=None, description="The rating or quantity, as in the log.")
+    context: Context = None
 
 
 class LoggedEvent(Event):
@@ -80,7 +88,6 @@ class LoggedEvent(Event):
     value: float | None = Field(
         default=None, description="The rating or quantity, as in the log, or the amount of a sale."
     )
-    context: Context = None
     request_id: Text | None = Field(default=None, description="Of the list that showed the item.")
     event_id: Annotated[str, Field(min_length=1, max_length=MAX_TEXT)] | int | None = Field(
         default=None, description="An event with this id counts once, however often it is sent."
@@ -104,6 +111,16 @@ class User(_Strict):
     candidates: ItemIds | None = Field(default=None, description="The list orders only these.")
     exclude: ItemIds | None = Field(default=None, description="Items that this list may not hold.")
     context: Context = None
+    time: Text | float | None = Field(
+        default=None,
+        description="ISO 8601 or Unix time. It gives the hour and the weekday, and the list sees "
+        "no event from then on. Unset: after all events, at no particular hour.",
+    )
+    features: dict[Text, Cell] | None = Field(
+        default=None,
+        max_length=MAX_NAMES,
+        description="By the user table's columns. They take the place of the stored ones.",
+    )
 
 
 class ListRequest(_Strict):
@@ -146,6 +163,9 @@ class RecommendRequest(ListRequest):
 
     model_config = ConfigDict(json_schema_extra={"not": _CONTRADICTION})
     users: list[User] = Field(max_length=MAX_LISTS, fail_fast=True)
+    objective: Text | None = Field(
+        default=None, description="The kind of event that the lists are for, or `rating`."
+    )
     seen: Seen | None = Field(default=None, description="Unset: as the server was started.")
     max_repeats: CountOrZero | None = Field(
         default=None, description="The most of the user's own items."
@@ -211,6 +231,9 @@ class RecommendAnswer(BaseModel):
     ignored_events: dict[str, int] = Field(
         default_factory=dict,
         description="Recent events and given items left out, by reason. Absent if none.",
+    )
+    notices: list[str] = Field(
+        default_factory=list, description="What else the caller should know. Absent if nothing."
     )
 
 

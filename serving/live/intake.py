@@ -32,6 +32,7 @@ class Pending(NamedTuple):
     micros: int
     event: str | None
     value: float | None
+    context: str | None
 
 
 @dataclass(frozen=True)
@@ -123,7 +124,8 @@ class Intake:
         self._ids.new.update(dict.fromkeys(map(hash, events["event_id"].to_pylist())))
         self._kinds.update(pc.unique(events["event"]).to_pylist())
         events = events.slice(max(0, len(events) - PENDING))
-        columns = [events[name] for name in ("user_id", "item_id", "timestamp", "event", "value")]
+        names = "user_id", "item_id", "timestamp", "event", "value", "context"
+        columns = [events[name] for name in names]
         columns[2] = columns[2].cast(pa.int64())
         with self._lock:
             self._pending.make_room(len(events))

@@ -24,6 +24,12 @@ def local_copy(bundle: Location) -> Path:
     return fetch(bundle) if isinstance(bundle, ObjectPath) else bundle
 
 
+def holds_model(place: Location) -> bool:
+    """Whether it is a run, a bundle or a store, finished or not."""
+    markers = (MANIFEST, RUN_MARKER, STATE, f"{BUNDLE}/{MANIFEST}")
+    return any((place / name).is_file() for name in markers)
+
+
 def find_bundle(path: str | os.PathLike[str] | Location) -> Location:
     """Where the bundle is kept."""
     folder = parse_location(path)

@@ -53,6 +53,19 @@ def limits_of(options: list[str] | None) -> dict[str, int]:
     return limits
 
 
+def context_of(options: list[str] | None) -> dict[str, str]:
+    context: dict[str, str] = {}
+    for option in options or ():
+        name, equals, value = (part.strip() for part in option.partition("="))
+        if not name or not equals:
+            raise InputError(
+                f"--context cannot be {option!r}. Write it as in --context device=phone."
+            )
+        if context.setdefault(name, value) != value:
+            raise InputError(f"--context gives {name!r} two values. For several, use --requests.")
+    return context
+
+
 def require_extra(extra: str, needed_by: str, *modules: str) -> None:
     if not all(map(util.find_spec, modules)):
         raise InputError(

@@ -16,6 +16,7 @@ from recsys.pipelines.cli.commands.list_options import (
     RefreshCounts,
     RunPath,
     Seen,
+    context_of,
     limits_of,
     require_extra,
 )
@@ -91,6 +92,20 @@ Reserve = Annotated[
     list[str] | None,
     typer.Option(metavar="N=SQL", help="At least N places for such items. Repeatable."),
 ]
+Objective = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Lists for this kind of event, or `rating`.")
+]
+Context = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME=VALUE", help="Such as device=phone, for every list. Repeatable."),
+]
+At = Annotated[
+    str | None, typer.Option(metavar="TIME", help="The time of every list: it sees no later event.")
+]
+Requests = Annotated[
+    str | None,
+    typer.Option(metavar="FILE", help="A list for each request_id, with its own time and context."),
+]
 Explain = Annotated[bool, typer.Option("--explain", help="Add why each item is listed.")]
 Items = Annotated[list[str], typer.Option("--item", metavar="ID", help="The item. Repeatable.")]
 
@@ -102,6 +117,10 @@ def recommend(
     k: Length = None,
     user: User = None,
     user_ids: UserIds = None,
+    requests: Requests = None,
+    objective: Objective = None,
+    context: Context = None,
+    at: At = None,
     events: FreshEvents = None,
     refresh_counts: RefreshCounts = True,
     items: CurrentItems = None,
@@ -149,16 +168,17 @@ def recommend(
         joined_sql(boost or [], "*"),
         reserved_places(map(parse_reserve, reserve or ())),
     )
+    files = events, items, cart, candidates, exclude_pairs
     spec = JobSpec(
-        InputPaths(
-            run, events, items, cart, candidates, exclude_pairs, refresh_counts, partial_items
-        ),
+        InputPaths(run, *files, refresh_counts, partial_items, requests),
         options=ListOptions(k, tuple(exclude or ()), tuple(columns or ()), explain),
-        rules=Rules(seen, where, limits_of(max_per), stage, exact, *controls),
+        rules=Rules(seen, where, limits_of(max_per), stage, exact, *controls, objective=objective),
         ids=tuple(user or ()),
         id_file=user_ids,
         part_size=part_size,
         experiment=Experiment.parse(arms, run) if arms else None,
+        context=context_of(context),
+        at=at,
     )
     write_lists(spec, OutputOptions(out, overwrite, runner, workers, tuple(beam_options or ())))
 

@@ -5,23 +5,22 @@ With `--out`, it waits half way through, to be killed.
 
 import sys
 import threading
-from types import SimpleNamespace
 
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from recsys.pipelines.cli import main
 from recsys.serving.batch.local import LocalRunner
-from recsys.serving.bundle.forgotten import Forgotten
 
 lists = pq.read_table(sys.argv.pop(1))
 
 
-def ready_lists(runner, ids):
+def ready_lists(runner, requests):
+    ids = requests.user_ids
     if "--out" in sys.argv and ids[0] in lists["user_id"][len(lists) // 2 :].unique():
         threading.Event().wait()
     return lists.filter(pc.is_in(lists["user_id"], ids))
 
 
-LocalRunner.service, LocalRunner._lists = SimpleNamespace(erased=Forgotten), ready_lists
+LocalRunner.services, LocalRunner._lists = None, ready_lists
 main()
