@@ -108,7 +108,7 @@ def folded(value: str) -> str | None:
     text = unicodedata.normalize("NFKC", value).casefold().removeprefix("'")
     if re.fullmatch(r"-?\d{1,15}([.,]\d+)?", text):
         return f"{float(text.replace(',', '.')):.15g}"
-    return _SYNONYMS.get(text, re.sub(r"[\s_-]+", "", text) or None)
+    return _SYNONYMS.get(text, re.sub(r"[\s_-]+|\.$", "", text) or None)
 
 
 def _values_of(moments: Sequence[Moment | None], name: str) -> pa.Array:

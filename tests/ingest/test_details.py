@@ -123,6 +123,11 @@ def test_which_rows_are_impressions(columns, expected):
     assert read(log(**columns)).events.details["position"][:3].tolist() == expected
 
 
+def test_a_row_of_totals_does_not_turn_clicks_into_quantities(shown):
+    rows = pd.concat([SHOWN, pd.DataFrame({"clicked": [60]})], ignore_index=True)
+    same(read(rows, objective={"value": "revenue"}).events, shown.events)
+
+
 def test_impressions_need_times():
     dataset = read(log(clicked=[0, 1]).drop(columns="timestamp"))
     assert not dataset.events.details

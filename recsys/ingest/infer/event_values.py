@@ -74,7 +74,8 @@ def _kind(column: str, levels: Values, counts: NDArray[np.intp]) -> ValueKind:
     named = kind_by_name(column)
     if named == "quantity" or not len(levels):
         return "quantity"
-    if np.isin(levels, (-1, 0, 1)).all() or (len(levels) == 1 and named):
+    totals = 1 if counts.sum() >= 100 else 0  # A spreadsheet's last row may hold the sum.
+    if counts[~np.isin(levels, (-1, 0, 1))].sum() <= totals or (len(levels) == 1 and named):
         return "sign"
     if named:
         return named
