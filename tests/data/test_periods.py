@@ -78,7 +78,7 @@ def test_a_trickle_of_late_rows_and_a_placeholder_date_change_nothing(days):
 @settings(max_examples=5)
 @given(st.integers(0, 2**30))
 def test_the_order_of_rows_and_rows_given_twice_change_nothing(clean, seed):
-    doubled = pd.concat([LOG, LOG[:50].replace("view", "click")])
+    doubled = pd.concat([LOG, LOG[:50].replace("view", "View")])
 
     assert training_input(doubled.sample(frac=1, random_state=seed)) == clean
 

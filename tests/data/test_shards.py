@@ -93,6 +93,6 @@ def test_damage_and_a_newer_format_are_named(saved):
     part.write_bytes(part.read_bytes().replace(b"item", b"itam", 1))
     with pytest.raises(InputError, match=r"part-00002\.parquet is missing or damaged"):
         EventShards.open(folder).load()
-    (folder / "shards.json").write_text(json.dumps({"recsys_events": 2}))
-    with pytest.raises(InputError, match="newer format 2"):
+    (folder / "shards.json").write_text(json.dumps({"recsys_events": 3}))
+    with pytest.raises(InputError, match="newer format 3"):
         EventShards.open(folder)
