@@ -37,9 +37,12 @@ from tensorflow.python.autograph.core import config as _autograph  # noqa: E402
 limit_threads()
 hide_unsupported_gpus()
 
-# This package has no Python control flow on tensors, and rewriting it would take seconds of every
-# run. AutoGraph still converts the layers of tfrs and of users.
-_autograph.CONVERSION_RULES += (_autograph.DoNotConvert("recsys"),)
+# These have no Python control flow on tensors, and rewriting them would take seconds of every run.
+# AutoGraph still converts the other layers of tfrs, and those of users.
+_autograph.CONVERSION_RULES += (
+    _autograph.DoNotConvert("recsys"),
+    _autograph.DoNotConvert(tfrs.layers.dcn.__name__),
+)
 
 
 def traceable(function: Callable[..., Any]) -> Any:

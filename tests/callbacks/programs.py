@@ -12,6 +12,8 @@ from pathlib import Path
 
 def keras_3(folder):
     __import__("recsys.callbacks")
+    __import__("recsys.serving.bundle.framework")
+    loaded_for_serving = "keras" in sys.modules
     import keras  # noqa: TID251
     import numpy as np
 
@@ -35,6 +37,7 @@ def keras_3(folder):
     quantised.set_model(model)
     quantised.on_epoch_end(0)
     return {
+        "loaded_for_serving": loaded_for_serving,
         "vectors": vectors.ravel().tolist(),
         "keras_2_loaded": keras_2_loaded(),
         "watch": [watch.culprit, watch.step],
@@ -64,7 +67,17 @@ def tuner(folder):
     logger, x = SafeTensorBoard(folder / "logs", update_freq=2, strict=True), np.ones((4, 1))
     search.search(x, x, batch_size=1, validation_data=(x, x), callbacks=[logger], verbose=0)
     rates = {name: trial.hyperparameters["rate"] for name, trial in search.oracle.trials.items()}
-    return {"rates": rates, "keras_2_loaded": keras_2_loaded()}
+    tf.keras.layers.Dense(1)
+    return {"rates": rates, "refusal": refusal_to_train(), "keras_2_loaded": keras_2_loaded()}
+
+
+def refusal_to_train():
+    from recsys import RecsysError
+
+    try:
+        __import__("recsys.framework")
+    except RecsysError as error:
+        return str(error)
 
 
 def keras_2_loaded():

@@ -21,13 +21,14 @@ def run(*command):
     return {key: value for result in results for key, value in result.items()}
 
 
-def test_keras_3_imported_after_the_callbacks(tmp_path):
+def test_keras_3_imported_after_the_callbacks_and_serving(tmp_path):
     logs = tmp_path / "logs"
     result = run(*PROGRAM, "keras_3", logs)
 
     quantised, _ = board.projected(logs.with_name("quantised"))["tower/table"]
     assert quantised.ravel() == pytest.approx(result.pop("vectors"), abs=0.01)
     assert result == {
+        "loaded_for_serving": False,
         "keras_2_loaded": False,
         "watch": ["tower/table/embeddings", 12],
         "restored": True,
@@ -55,15 +56,28 @@ def test_keras_2_can_be_chosen_afterwards_and_replicas_are_combined(tmp_path):
     assert board.steps(tmp_path / "train", "sequential/layer/mean") == [1, 2, 3]
 
 
-def test_each_trial_of_keras_tuner_gets_a_folder_with_its_own_layers_summaries(tmp_path):
+@pytest.fixture(scope="module")
+def tuned(tmp_path_factory):
     """Here Keras 3 is imported before the callbacks."""
-    result = run(*PROGRAM, "tuner", tmp_path)
+    folder = tmp_path_factory.mktemp("tuned")
+    return folder, run(*PROGRAM, "tuner", folder)
+
+
+def test_where_keras_3_is_already_in_use_training_is_refused_with_the_remedy(tuned):
+    _, result = tuned
+
+    assert "set TF_USE_LEGACY_KERAS=1 before importing TensorFlow" in result["refusal"]
+    assert not result["keras_2_loaded"]
+
+
+def test_each_trial_of_keras_tuner_gets_a_folder_with_its_own_layers_summaries(tuned):
+    folder, result = tuned
 
     rates = result["rates"]
     assert not result["keras_2_loaded"]
-    assert sorted(rates.values()) == [0.25, 0.5] and not (tmp_path / "logs/train").exists()
+    assert sorted(rates.values()) == [0.25, 0.5] and not (folder / "logs/train").exists()
     for trial, rate in rates.items():
-        logs = tmp_path / "logs" / trial / "execution0"
+        logs = folder / "logs" / trial / "execution0"
         assert board.shown(logs / "train")["epoch_learning_rate"] == [(0, rate)]
         for phase in ("train", "validation"):
             scalars = board.shown(logs / phase)

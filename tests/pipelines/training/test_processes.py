@@ -1,4 +1,4 @@
-"""Several devices, several workers, and a process that has chosen its Keras."""
+"""Several devices, and several workers."""
 
 import json
 import os
@@ -60,10 +60,3 @@ def test_multi_worker_without_a_cluster_says_what_to_set(tmp_path, monkeypatch):
 
     with pytest.raises(recsys.InputError, match="TF_CONFIG"):
         train(logs.films(50), tmp_path / "run", {"train": {"strategy": "multi_worker"}})
-
-
-def test_where_keras_3_is_already_in_use_the_error_gives_the_remedy():
-    message = last_line([*PROGRAM, "too_late"])
-
-    assert "set TF_USE_LEGACY_KERAS=1 before importing TensorFlow" in message
-    assert message.endswith("None")
