@@ -18,6 +18,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import recsys
 from recsys.data.synthetic import generate_shop
+from recsys.garbage import collection_paused
 from tests import logs
 
 pytest_plugins = ["tests.model_cache", "tests.services", "tests.workers"]
@@ -32,9 +33,19 @@ def pytest_configure():
     sys.dont_write_bytecode = False
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    with collection_paused():
+        return (yield)
+
+
 def pytest_collection_modifyitems(items):
-    """The files that train come first, so that quick ones fill the gaps at the end."""
-    slow = ("test_tutorials", "test_released", "tests/pipelines/", "tests/serving/")
+    """Slow files come first, so that quick ones fill the gaps at the end.
+
+    The second makes all shared runs, while the other worker is busy with two that need none.
+    """
+    slow = ("test_tutorials", "test_kinds_of_log", "test_released", "tests/pipelines/")
+    slow += ("tests/serving/", "test_experiment", "test_docs", "test_garbage")
     items.sort(key=lambda test: [*(part in test.nodeid for part in slow), True].index(True))
 
 
@@ -44,6 +55,20 @@ def short_collections():
     gc.freeze()
     yield
     gc.collect()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_stack_for_all_ops():
+    """TensorFlow records the Python stack of each op that it traces, and pytest's is deep.
+
+    Set RECSYS_TEST_STACKS to have a failing op say where it was made.
+    """
+    with pytest.MonkeyPatch.context() as patch:
+        tf_stack = sys.modules.get("tensorflow.python.util.tf_stack")
+        if tf_stack and "RECSYS_TEST_STACKS" not in os.environ:
+            stack = tf_stack.extract_stack()
+            patch.setattr(tf_stack, "extract_stack", lambda stacklevel=1: stack)
+        yield
 
 
 @pytest.fixture(scope="session")

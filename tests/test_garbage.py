@@ -29,12 +29,10 @@ def test_the_collector_is_left_as_it_was_and_loses_no_garbage():
 
 def test_what_the_program_froze_stays_frozen():
     gc.freeze()
-    try:
-        with collection_paused():
-            pass
-        assert gc.get_freeze_count()
-    finally:
-        gc.unfreeze()
+    with collection_paused():
+        pass
+
+    assert gc.get_freeze_count()
 
 
 def test_a_table_lives_as_long_as_a_function_that_uses_it():

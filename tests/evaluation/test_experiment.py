@@ -1,7 +1,10 @@
 import json
-import sys
+import shutil
+import subprocess
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -171,18 +174,29 @@ def test_the_command_shows_a_table_and_writes_a_page_where_names_stay_text(tmp_p
     assert "a column `arm`" in command("experiment", "log.csv").err
 
 
-def test_the_tutorial_goes_round_the_whole_loop(shop_run, tmp_path):
-    script = Path(__file__).parents[2] / "docs/tutorials/live_loop.py"
-    # The shared run is the one that the script would train.
-    program = f"""
-import runpy, shutil, recsys
-recsys.train = lambda *events, out, **tables: shutil.copytree({str(shop_run)!r}, out)
-runpy.run_path({str(script)!r}, run_name="__main__")"""
+def test_the_tutorial_goes_round_the_whole_loop(shop_run, tmp_path, monkeypatch, capsys):
+    """The shared run is the one that it would train. Only its server has a process of its own."""
+    script = (Path(__file__).parents[2] / "docs/tutorials/live_loop.py").read_text()
 
-    done = cli.finished([sys.executable, "-c", program], cwd=tmp_path)
+    @contextmanager
+    def popen(words, **options):
+        with cli.started(words, **options) as process:
+            yield process
+            process.wait()
 
-    assert done.returncode == 0, done.stderr
-    assert "Better than trending: model" in done.stdout and "Version 2" in done.stdout + done.stderr
+    def run(words, check):
+        assert words[:3] == cli.command()
+        done = succeeds(*words[3:])
+        print(done.out, done.err)
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(recsys, "train", lambda *_, out, **tables: shutil.copytree(shop_run, out))
+    names = {"subprocess": SimpleNamespace(PIPE=subprocess.PIPE, Popen=popen, run=run)}
+
+    exec(script.replace("import subprocess\n", "\n"), names | {"__name__": "__main__"})
+
+    shown = capsys.readouterr().out
+    assert "Better than trending: model" in shown and "Version 2" in shown
     logged = sum(len(path.read_bytes().splitlines()) for path in tmp_path.glob("log/*/*.jsonl"))
     metrics = json.loads((tmp_path / "runs/next/metrics.json").read_text())
     assert metrics["update"]["new_events"] == logged > 7200

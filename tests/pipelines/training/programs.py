@@ -1,6 +1,5 @@
 """Programs that need a process of their own. The tests run them with `python -m`, by name."""
 
-import importlib
 import json
 import os
 import signal
@@ -46,9 +45,9 @@ def die():
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-def killed(out, title, flag):
+def killed(out, title):
     with at(title, 2, die):
-        train(out, **{flag: True})
+        train(out, resume=True)
 
 
 def mirrored():
@@ -88,16 +87,6 @@ def cluster(out):
         statuses += [chief.wait(), other.wait()]
     writers = len(set(logs.glob("events.*")) - before)
     print(json.dumps({"statuses": statuses, "saved": saved, "writers": writers}))
-
-
-def too_late():
-    import tensorflow as tf
-
-    tf.keras.layers.Dense(1)
-    try:
-        importlib.import_module("recsys.framework")
-    except recsys.RecsysError as error:
-        print(error, os.environ.get("TF_USE_LEGACY_KERAS"))
 
 
 if __name__ == "__main__":

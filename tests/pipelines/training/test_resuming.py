@@ -17,12 +17,12 @@ from tests.pipelines.training.programs import SETTINGS, at, train
 from tests.pipelines.training.runs import metrics_of
 
 
-def killed(out, title, flag):
+def killed(out, title):
     """As in a user's program, where nothing has chosen Keras or silenced TensorFlow."""
     plain = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
     plain["TF_NUM_INTRAOP_THREADS"] = os.environ["TF_NUM_INTRAOP_THREADS"]  # The sums' order.
     program = [sys.executable, "-m", "tests.pipelines.training.programs", "killed"]
-    done = cli.finished([*program, out, title, flag], cwd=Path(__file__).parents[3], env=plain)
+    done = cli.finished([*program, out, title], cwd=Path(__file__).parents[3], env=plain)
     assert (done.returncode, done.stdout + done.stderr) == (-signal.SIGKILL, "")
 
 
@@ -44,14 +44,15 @@ def test_a_run_that_is_broken_off_again_and_again_ends_as_an_unbroken_one(
     with pytest.raises(recsys.InputError, match="--overwrite"):
         train(out)
 
-    killed(out, "Training retrieval", "overwrite")
+    with at("Training retrieval", 2, press_ctrl_c), pytest.raises(KeyboardInterrupt):
+        train(out, overwrite=True)
     with pytest.raises(recsys.InputError, match="seed was 0 and is 1"):
         train(out, settings=SETTINGS | {"seed": 1}, resume=True)
     with pytest.raises(recsys.InputError, match=r"the data.* has changed"):
         train(out, logs.films(seed=1), resume=True)
     with at("Training the ranker", 2, press_ctrl_c), pytest.raises(KeyboardInterrupt):
         train(out, resume=True)
-    killed(out, "Updating on all", "resume")
+    killed(out, "Updating on all")
     with (
         ExitStack() as disk,
         at("Exporting", 0, lambda: disk.enter_context(full_disk(100_000))),

@@ -12,6 +12,7 @@ import tf_keras
 
 import recsys
 from recsys.config import load_config
+from recsys.pipelines.training import snapshot
 from recsys.serving.bundle import index
 from recsys.serving.bundle.manifest import read_manifest
 from tests import logs
@@ -41,6 +42,7 @@ def rated(tmp_path_factory):
     settings = {"retrieval": {"epochs": 3}, "split": {"method": "none"}}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(index, "PARTITIONED_FROM", 500)
+        patch.setattr(snapshot, "INDEX_QUERIES", 300)
         run = train(events, tmp_path_factory.mktemp("rated") / "run", settings)
     return run, recsys.load(run)
 

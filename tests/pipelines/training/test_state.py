@@ -21,7 +21,7 @@ def model_of(items, encoder, earlier=None):
 
 def test_weights_return_by_name_whatever_keras_numbers_the_layers_and_a_table_grows():
     def encoder():
-        return tf_keras.Sequential([tf_keras.layers.Dense(8), tf_keras.layers.GRU(4)])
+        return tf_keras.Sequential([tf_keras.layers.Dense(8), tf_keras.layers.SimpleRNN(4)])
 
     first = model_of(20, encoder).state(3, {})
     stored = replace(first, weights={name: each + 1 for name, each in first.weights.items()})
@@ -33,4 +33,4 @@ def test_weights_return_by_name_whatever_keras_numbers_the_layers_and_a_table_gr
         assert np.array_equal(second[name].ravel()[: before.size], before.ravel())
     assert second["retrieval/item_tower/ids/embeddings"].shape == (30, 8)
     with pytest.raises(InputError, match="do not fit"):
-        model_of(30, lambda: tf_keras.layers.GRU(5), stored)
+        model_of(30, lambda: tf_keras.layers.SimpleRNN(5), stored)

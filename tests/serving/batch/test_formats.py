@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 
 from recsys.serving.batch.formats import write_csv, write_jsonl
 
-texts = st.text(st.sampled_from('a ,"\\\n\r\x01\u2028é=😀') | st.characters(codec="utf-8"))
+texts = st.text(
+    st.sampled_from('a ,"\\\n\r\x01\u2028é=😀') | st.characters(exclude_categories=["Cs"])
+)
 scores = st.floats(width=32, allow_nan=False, allow_infinity=False)
 batches = st.lists(st.lists(st.tuples(texts.map("x{}".format), scores), max_size=4), min_size=1)
 
