@@ -23,8 +23,8 @@ from recsys.models import (
 )
 from recsys.sources import DEFAULT_CART_SOURCES, DEFAULT_SOURCES, CandidateSource
 
-MOST_SOURCES = 31
-"""Each is a bit of an int32."""
+MOST_SOURCES = 22
+"""Each is a bit of an int32, and the objectives add up to nine."""
 NEEDED = {
     "sources": ("retrieval", "trending", "popular", "covisitation", "transitions", "repeats"),
     "cart_sources": ("retrieval", "trending", "popular", "covisitation", "shared_baskets"),

@@ -17,7 +17,7 @@ class ContextGain:
     """How much better an event's context is guessed from its user and item than from its user.
 
     That is the information that the context has on the choice. It is measured on later events than
-    it is counted on, so an article that lived for one morning does not pass for one of mornings.
+    it is counted on, so that noise gains nothing.
     """
 
     def __init__(self, log: Histories, is_counted: BoolArray, is_tested: BoolArray) -> None:

@@ -39,6 +39,7 @@ CLOCK = (
     Context(name="hour", source="hour", size=25),
     Context(name="weekday", source="weekday", size=8),
 )
+CYCLES: dict[object, int] = {"hour": DAY, "weekday": 7 * DAY}
 
 
 def choose_tasks(data: "SplitDataset") -> Tasks:
@@ -155,13 +156,21 @@ def _useful_context(data: "SplitDataset", log: Histories, is_held: np.ndarray) -
     """A column that says nothing would only add noise, and time."""
     schema, is_positive = data.schema, log.weight > 0
     tried = [Context(name=c.name, source=n, size=c.size) for n, c in enumerate(schema.context)]
-    if schema.timed and not schema.time_format.counter and np.ptp(log.time) >= 2 * DAY:
+    if schema.timed and not schema.time_format.counter:
         taken = {each.name for each in tried}
         tried += [
             c.model_copy(update={"name": f"{c.name} of the time"}) if c.name in taken else c
             for c in CLOCK
         ]
-    if tried:
-        gain = ContextGain(log, is_positive & ~is_held, is_positive & is_held)
-        columns = log.details.get(CONTEXT)
-        yield from (c for c in tried if gain(c, c.codes(columns, log.time)) >= LEAST_GAIN)
+    if not tried:
+        return
+    gain = ContextGain(log, is_positive & ~is_held, is_positive & is_held)
+    first, last = np.full((2, len(data.items)), [[log.time.max()], [log.time.min()]])
+    np.minimum.at(first, log.item, log.time)
+    np.maximum.at(last, log.item, log.time)
+    for context in tried:
+        # An article that lived for one morning is not one of mornings.
+        has_lasted = (last - first >= CYCLES.get(context.source, 0))[log.item]
+        codes = context.codes(log.details.get(CONTEXT), log.time)
+        if gain(context, codes * has_lasted) >= LEAST_GAIN:
+            yield context
