@@ -64,6 +64,7 @@ class RetrievalModel:
     ) -> None:
         """An `earlier` model is restored, with room for the items and terms of all periods."""
         self.data, self._recipe, self._plans = data, context.recipe, plans or {}
+        self._reuse = context.reuse
         self.strategy = strategy_of(data.config, context.strategy)
         self._design = earlier.design if earlier else None
         self.inputs = RetrievalInputs(data, self.strategy.num_replicas_in_sync, self._design)
@@ -82,7 +83,10 @@ class RetrievalModel:
         data, inputs = self.data, self.inputs
         tokenizers = inputs.item_tokenizer, inputs.user_tokenizer
         towers = ServingTowers(self._recipe, inputs.spec, tokenizers, data.tasks, self.keras)
-        profile = DataProfile(**self._design.profile) if self._design else _profile(data)
+        if self._design:
+            profile = DataProfile(**self._design.profile)
+        else:
+            profile = self._reuse.counted("profile", lambda: _profile(data))
         profile = replace(profile, tasks=data.tasks)
         return Architecture(self._recipe, towers, profile, data.config, self._plans)
 
