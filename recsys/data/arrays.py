@@ -30,6 +30,15 @@ def pair_keys(users: Indices, items: Indices) -> LongArray:
     return (users.astype(np.int64) << 32) + items
 
 
+def scrambled(keys: LongArray) -> LongArray:
+    """A hash of 32 bits, by which to shuffle. Its factors are those of SplitMix64."""
+    mixed = keys.astype(np.uint64)
+    for prime in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9):
+        mixed *= np.uint64(prime)
+        mixed ^= mixed >> np.uint64(29)
+    return (mixed >> np.uint64(32)).astype(np.int64)
+
+
 def run_starts(values: NDArray[Any]) -> BoolArray:
     """Whether each value differs from the one before it."""
     starts = np.ones(len(values), bool)

@@ -11,6 +11,7 @@ from recsys.data.events import Events
 from recsys.data.histories import Histories
 from recsys.data.periods import SplitDataset, has_any_feature, numbered_shards, renumbered
 from recsys.data.requests import RawFeatures, positions_in
+from recsys.data.row_order import in_no_false_order
 from recsys.data.sharded_log import LogShard, ShardedLog
 from recsys.data.split import Split
 from recsys.data.tasks import Tasks
@@ -56,6 +57,7 @@ def prepare_update(dataset: Dataset, new: Events, trained: Trained) -> ExtendedL
     items = rows[positions_in(item_ids, new.item_ids)][new.item]
     numbered = (renumbered(shard, rows, schema.timed) for shard in numbered_shards(dataset))
     shards = ShardedLog(_marked(each, users, items, new.time, trained.end) for each in numbered)
+    shards = shards if schema.timed else in_no_false_order(shards)[0]
     sample = shards.sample()
     if trained.end is None:
         split = Split("leave_last_out", sample.period, NEW, None)

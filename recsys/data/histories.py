@@ -16,6 +16,7 @@ from recsys.data.arrays import (
     pair_keys,
     ranges,
     run_starts,
+    scrambled,
 )
 from recsys.data.details import KIND, Details, concatenated, taken
 
@@ -136,14 +137,8 @@ class Histories:
         if starts.all():
             return log
         sorts = log.weight.view(np.int32) + log.details.get(KIND, 0)
-        mixed = (log.time + pair_keys(sorts, log.item)).astype(np.uint64)
-        for prime in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9):
-            mixed *= np.uint64(prime)
-            mixed ^= mixed >> np.uint64(29)
-        moment, places = (
-            np.cumsum(starts, dtype=np.int64),
-            (mixed >> np.uint64(32)).astype(np.int64),
-        )
+        moment = np.cumsum(starts, dtype=np.int64)
+        places = scrambled(log.time + pair_keys(sorts, log.item))
         if len(negative := np.flatnonzero(log.weight < 0)):
             pairs = pair_keys(moment, log.item)
             undoing = negative[np.isin(pairs[negative], pairs[log.weight > 0])]

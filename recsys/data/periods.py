@@ -21,6 +21,7 @@ from recsys.data.impressions import KEPT_IMPRESSIONS, impressions_of, with_atten
 from recsys.data.leaks import leaking_item_columns, leaking_user_columns
 from recsys.data.repeats import people_repeat
 from recsys.data.requests import USER_EMBEDDING, RawFeatures, Requests, positions_in, with_embedding
+from recsys.data.row_order import SORTED_NOTICE, in_no_false_order
 from recsys.data.sharded_log import LogShard, ShardedLog, joined
 from recsys.data.split import TRAIN, Periods, Split, split_log
 from recsys.data.task_choice import choose_tasks
@@ -222,8 +223,10 @@ def split_dataset(dataset: Dataset) -> SplitDataset:
             "No event is positive feedback: all are dislikes, low ratings or weigh 0. "
             "Check data.event_weights and data.value."
         )
+    shards, was_sorted = (shards, False) if schema.timed else in_no_false_order(shards)
     log = shards.sample().log
     split = split_log(log, schema.timed, config.split, config.seed)
+    split = replace(split, notice=SORTED_NOTICE) if was_sorted else split
     shards = ShardedLog(replace(each, period=_periods(each, log, split)) for each in shards)
     met = [shards.items_met(period, len(dataset.items.table)) for period in range(split.last)]
     shown = [shards.items_shown(cut, len(met[0])) for cut in split.cuts]

@@ -144,3 +144,29 @@ def test_an_item_column_made_from_the_last_days_is_named():
     items = pd.DataFrame({"item": range(300), "sold": sold, "price": rng.random(300)})
 
     assert split_dataset(read_dataset(log, items)).leaks == ("sold",)
+
+
+@pytest.mark.parametrize("order", ["by item", "by an unseen key", "by time", "of lessons"])
+def test_rows_without_times_that_were_sorted_by_item_are_no_sequence(order):
+    log = shop_log(rows=4000, users=300).assign(item=lambda log: log.time % 100)
+    log = log.assign(key=log.item * 37 % 100, lesson=log.groupby("user").cumcount())
+    column = {"by item": "item", "by an unseen key": "key", "by time": "time"}.get(order)
+    log = log.sort_values(column) if column else log.assign(item=log.lesson)
+
+    data = split_dataset(read_dataset(log[["user", "item"]]))
+
+    ids = data.items.column(0).to_numpy().astype(int)
+    kept = ids[data.sample.take(np.arange(1)).item].tolist() == log.item[log.user == 0].tolist()
+    assert kept == (data.split.notice is None) == (order in ("by time", "of lessons"))
+    if order == "by item":
+        assert ids[data.sample.item[data.split.period == data.last]].mean() < 60
+
+
+def test_shuffled_carts_do_not_give_the_order_of_purchases_away():
+    carts = shop_log(rows=4000, users=300).assign(item=lambda log: log.time % 100, event="cart")
+    carts = carts[["user", "item", "event"]].drop_duplicates().sort_values("item")
+
+    log = split_dataset(read_dataset(pd.concat([carts, carts.assign(event="buy")]))).sample
+
+    last_cart, last_purchase = log.offsets[1:] - log.lengths // 2 - 1, log.offsets[1:] - 1
+    assert (log.item[last_cart] == log.item[last_purchase]).mean() < 0.2
