@@ -3,8 +3,9 @@
 import logging
 import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from recsys.config import Config, load_config
@@ -82,8 +83,51 @@ def train(
         strategy=strategy,
         recipe=_recipe(recipe, history_encoder),
     )
-    with _using_tensorflow(quiet):
-        return training.train(job, Progress() if quiet else TerminalProgress(bars=not debug))
+    return _train(job, quiet)
+
+
+def tune(
+    events: TableInput,
+    *,
+    out: str | os.PathLike[str],
+    tries: Mapping[str, Iterable[Any]] | None = None,
+    trials: int | None = None,
+    minutes: float | None = None,
+    items: TableInput | None = None,
+    users: TableInput | None = None,
+    config: Config | str | os.PathLike[str] | None = None,
+    recipe: "Recipe | None" = None,
+    callbacks: Sequence[Any] | Mapping[str, Sequence[Any]] = (),
+    strategy: Any = None,
+    history_encoder: Callable[[], Any] | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    debug: bool = False,
+    profile: bool = False,
+    quiet: bool = False,
+) -> Run:
+    """Search for better settings on validation and train the winner, as `recsys tune` does.
+
+    The run's `metrics["search"]` lists the trials. The other arguments are those of `train`;
+    `callbacks` and `profile` apply to the winner alone.
+
+    Args:
+        tries: The values to try, as in `{"retrieval.dim": [32, 64]}`. Unset: the default space.
+        trials: The most trials. With neither limit: 10, or every combination of `tries`.
+        minutes: No trial starts after the search has taken so long.
+
+    Raises:
+        InputError: A file, a setting or a value to try cannot be used.
+    """
+    from recsys.pipelines.tune import with_search  # Optuna loads slowly.
+    from recsys.pipelines.tuning.search import Budget
+
+    if not isinstance(tries, Mapping | None):
+        raise InputError('tries must map settings to values. Write tries={"retrieval.dim": [64]}.')
+    job = Job(events, items, users, parse_location(out), _config(config), resume, overwrite, debug)
+    job = replace(job, profile=profile, callbacks=callbacks or (), strategy=strategy)
+    job = with_search(job, tries or {}, Budget(trials, minutes))
+    return _train(replace(job, recipe=_recipe(recipe, history_encoder)), quiet)
 
 
 def update(
@@ -279,6 +323,11 @@ def explore(
     server.explore(
         sources, port, TerminalProgress(), lambda url: print(ready.format(url), flush=True)
     )
+
+
+def _train(job: Job, quiet: bool) -> Run:
+    with _using_tensorflow(quiet):
+        return training.train(job, Progress() if quiet else TerminalProgress(bars=not job.debug))
 
 
 def _config(config: Config | str | os.PathLike[str] | None) -> Config:

@@ -26,5 +26,8 @@ class Progress:
     def notice(self, text: str) -> None:
         """Tell something that the user should know."""
 
+    def result(self, text: str) -> None:
+        """Tell what a stage has found."""
+
     def data_read(self, summary: dict[str, Any]) -> None:
         """Show how the files were read."""

@@ -73,11 +73,16 @@ def _lead(job: Job, progress: Progress, folder: RunFolder) -> dict[str, Any]:
     if not begin_run(folder, job, fingerprint, data.config, progress):
         return json.loads((job.out / "metrics.json").read_bytes())
     redact_run(folder.work, erased_ids)
-    context = start_tensorflow(job, progress, folder, read)
+    context, search = start_tensorflow(job, progress, folder, read), None
+    if job.tuner:
+        data, search = job.tuner.choose(data, context)
+        _write_config(folder, data.config)
 
     from recsys.pipelines.training.stages import run_stages
 
     metrics, model = run_stages(data, context, read, folder.work, forgotten)
+    if search:
+        metrics["search"] = search
     lineage = Lineage.of(metrics, data.end(data.last) if data.schema.timed else None)
     return finish_run(folder, metrics, TrainingState(stored, model, lineage), progress)
 
@@ -100,12 +105,17 @@ def begin_run(
     """Once the data is read. False if the run is resumed, and nothing is left to do."""
     recipe = recipe_description(job, config)
     identity = {"data": fingerprint, "settings": flat_settings(config), "recipe": recipe}
+    identity |= {"search": job.tuner.space} if job.tuner else {}
     if not folder.begin(identity, job.resume, job.overwrite):
         progress.notice(f"{job.out} is already finished.")
         return False
     (folder.work / REJECTED_DRAFT).replace(folder.work / "rejected.csv")
-    (folder.work / "config.toml").write_text(dump_config(config), encoding="utf-8")
+    _write_config(folder, config)
     return True
+
+
+def _write_config(folder: RunFolder, config: Config) -> None:
+    (folder.work / "config.toml").write_text(dump_config(config), encoding="utf-8")
 
 
 def recipe_description(job: Job, config: Config) -> dict[str, str]:

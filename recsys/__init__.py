@@ -26,6 +26,7 @@ if TYPE_CHECKING:
         load,
         prepare,
         train,
+        tune,
         update,
     )
     from recsys.pipelines.run import Run
@@ -50,6 +51,7 @@ __all__ = [
     "load",
     "prepare",
     "train",
+    "tune",
     "update",
 ]
 
@@ -71,6 +73,7 @@ _HOMES = {
     "load": "pipelines.api",
     "prepare": "pipelines.api",
     "train": "pipelines.api",
+    "tune": "pipelines.api",
     "update": "pipelines.api",
 }
 _PACKAGES = ("callbacks", "features", "models", "sources")

@@ -63,6 +63,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
         demo.demo,
         training.inspect,
         training.train,
+        training.tune,
         training.update,
         evaluation.evaluate,
         evaluation.compare,

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Column
 from rich.text import Text
 
-from recsys.evaluation.results import ComparedRun, RunComparison
+from recsys.evaluation.results import ComparedRun, Interval, RunComparison
 from recsys.pipelines.cli.result_view import VERDICT_STYLES, heading, plain_table
 from recsys.pipelines.reporting import wording
 from recsys.pipelines.reporting.terminal import print_layout
@@ -39,6 +39,8 @@ def show_comparison(out: Console, result: RunComparison) -> None:
         },
     )
     by_run("Quality of the top 10, each on its own test", _QUALITY)
+    if any(run["validation"] is not None for run in runs):
+        by_run(f"NDCG@10 beside that of {keys[0]}, user by user, with 95% intervals", _PAIRED)
     for key, run in zip(keys, runs, strict=True):
         if why := run["not_comparable"]:
             out.print(f"{key} is not comparable with {keys[0]}: {why}.", style="yellow")
@@ -51,6 +53,14 @@ def show_comparison(out: Console, result: RunComparison) -> None:
     _show_settings(out, result, keys)
     if result["overlap"]:
         _show_overlap(out, result, keys)
+
+
+def lead_cell(lead: Interval | None) -> Text:
+    """In a verdict's colour, if the interval leaves out 0."""
+    if lead is None:
+        return Text("-")
+    word = "better" if (lead["low"] or 0) > 0 else "worse" if (lead["high"] or 0) < 0 else ""
+    return Text(wording.signed_interval(lead), VERDICT_STYLES.get(word, ""))
 
 
 def _day(run: ComparedRun) -> str:
@@ -67,6 +77,10 @@ def _lead(run: ComparedRun) -> str:
     return f"{lead['difference']['value']:+.4f} on {wording.label(lead['baseline'])}"
 
 
+def _beside_first(window: str) -> Callable[[ComparedRun], Text]:
+    return lambda run: lead_cell(run["beside_first"].get(window))
+
+
 _QUALITY: dict[str, Callable[[ComparedRun], str | Text]] = {
     "NDCG": _final(MAIN_METRIC),
     "Recall": _final("recall@10"),
@@ -74,6 +88,11 @@ _QUALITY: dict[str, Callable[[ComparedRun], str | Text]] = {
     "Lead": _lead,
     "Verdict": lambda run: Text(run["verdict"], VERDICT_STYLES[run["verdict"]]),
     "Test users": lambda run: f"{run['users']:,}",
+}
+_PAIRED: dict[str, Callable[[ComparedRun], str | Text]] = {
+    "Validation": lambda run: figure(run["validation"]),
+    "Difference on validation": _beside_first("validation"),
+    "Difference in the test": _beside_first("test"),
 }
 _DATA: dict[str, Callable[[ComparedRun], str | Text]] = {
     "Events": lambda run: f"{run['data']['events']:,}",

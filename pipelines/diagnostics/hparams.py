@@ -10,6 +10,7 @@ from tensorboard.plugins.hparams import api_pb2, metadata, plugin_data_pb2
 
 FIGURES = {
     "final/ndcg@10": "NDCG",
+    "validation/ndcg@10": "Validation NDCG",
     "best_baseline/ndcg@10": "Baseline NDCG",
     "retrieval/ndcg@10": "Retrieval NDCG",
     "final/recall@10": "Recall",

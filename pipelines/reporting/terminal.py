@@ -65,6 +65,9 @@ class TerminalProgress(Progress):
         lines = "\n".join(map(printable, text.split("\n")))
         self._out.print(Text.assemble(("Note: ", "bold yellow"), lines), soft_wrap=True)
 
+    def result(self, text: str) -> None:
+        self._out.print(printable(text), soft_wrap=True)
+
     def data_read(self, summary: dict[str, Any]) -> None:
         self._out.print()
         print_layout(self._out, data_table(summary))

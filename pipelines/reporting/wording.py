@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from recsys.evaluation.results import system_name
+from recsys.evaluation.results import Interval, system_name
 
 _LABELS = {"next_item": "Next-item rule", "retrieval": "Retrieval alone"}
 OURS = ("final", "retrieval")
@@ -51,6 +51,15 @@ def figure(value: float | None, metric: str = MAIN_METRIC) -> str:
     if metric in ("coverage@10", "hit_rate@10", "recall@10"):
         return f"{value:.1%}"
     return f"{value:.1f}" if metric == "novelty@10" else f"{value:.4f}"
+
+
+def signed_interval(difference: Interval) -> str:
+    """
+    >>> signed_interval({"value": 0.01, "low": -0.002, "high": 0.022})
+    '+0.0100 (-0.0020 to +0.0220)'
+    """
+    value, low, high = difference["value"], difference["low"], difference["high"]
+    return f"{value:+.4f} ({'too few users' if low is None else f'{low:+.4f} to {high:+.4f}'})"
 
 
 def duration(seconds: float) -> str:

@@ -195,6 +195,9 @@ def _check_same(root: Location, marker: dict[str, Any], identity: dict[str, Any]
     changed = sorted(key for key in before.keys() & now.keys() if before[key] != now[key])
     if marker.get("data") != identity["data"]:
         cause = "the data, or how it is read, has changed"
+    elif (space := marker.get("search")) != identity.get("search"):
+        began = f"a search of {space}" if space else "a run without a search"
+        cause = f"it was begun as {began}"
     elif changed:
         cause = "; ".join(f"{key} was {before[key]!r} and is {now[key]!r}" for key in changed)
     elif not migrate.is_same_recipe(recipe := migrate.marker_recipe(marker), identity["recipe"]):

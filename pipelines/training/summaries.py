@@ -13,6 +13,7 @@ from recsys.config.root import flat_settings
 from recsys.data.arrays import find, pair_keys
 from recsys.data.event_kinds import event_kind
 from recsys.data.periods import SplitDataset
+from recsys.evaluation.group_scores import mean_score
 from recsys.evaluation.metrics import NDCG, RECALL, K
 from recsys.evaluation.results import NamedItem, OwnItems, RunMetrics, Sample
 from recsys.pipelines.training.board import Board
@@ -25,6 +26,8 @@ MEASURED_USERS = 1000
 """Their lists give a share to within about three points. More would slow a daily update."""
 PROJECTED_ITEMS = 5000
 """With more, the Projector would sample them for UMAP."""
+VALIDATION = f"validation/{NDCG}"
+"""The one figure that a run has in common with the trials of a search."""
 
 
 def describe_lists(data: SplitDataset, service: Service) -> dict[str, Any]:
@@ -92,7 +95,7 @@ def log_summaries(board: Board, data: SplitDataset, service: Service, metrics: R
         for place, sample in enumerate(metrics["samples"], 1):
             writer.text(f"sample_lists/{place}", _markdown(sample))
     with writer.notices.catching("HParams"):
-        _log_hparams(writer, data, metrics)
+        log_hparams(writer, flat_settings(data.config), _figures(metrics))
     with writer.notices.catching("the Projector"):
         catalogue = service.catalogue
         rows = np.argsort(-catalogue.item_scores("popular"), kind="stable")[:PROJECTED_ITEMS]
@@ -132,8 +135,15 @@ def _labels(data: SplitDataset, rows: np.ndarray) -> dict[str, list[Any]]:
     return labels
 
 
-def _log_hparams(writer: EventWriter, data: SplitDataset, metrics: RunMetrics) -> None:
-    settings = dict(_cells(flat_settings(data.config)))
+def log_hparams(
+    writer: EventWriter, settings: Mapping[str, Any], figures: Mapping[str, float | None]
+) -> None:
+    """A row of the HParams table. `recsys board` chooses the columns."""
+    writer.summary(summaries.summary([summaries.hparams(dict(_cells(settings)))]))
+    writer.scalars({tag: value for tag, value in figures.items() if value is not None}, 0)
+
+
+def _figures(metrics: RunMetrics) -> dict[str, float | None]:
     figures = {
         f"{system}/{metric}": metrics["systems"][system][metric]["value"]
         for system in ("final", "retrieval")
@@ -141,10 +151,9 @@ def _log_hparams(writer: EventWriter, data: SplitDataset, metrics: RunMetrics) -
     }
     if comparison := metrics["comparison"]:
         figures[f"best_baseline/{NDCG}"] = metrics["systems"][comparison["baseline"]][NDCG]["value"]
-    figures["index/recall"] = metrics["index"]["recall"]
-    # `recsys board` chooses the columns.
-    writer.summary(summaries.summary([summaries.hparams(settings)]))
-    writer.scalars({tag: value for tag, value in figures.items() if value is not None}, 0)
+    if scores := metrics.get("group_scores"):
+        figures[VALIDATION] = mean_score(scores["validation"])
+    return figures | {"index/recall": metrics["index"]["recall"]}
 
 
 def _cells(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -1,4 +1,4 @@
-"""`recsys inspect`, `recsys train` and `recsys update`."""
+"""`recsys inspect`, `recsys train`, `recsys tune` and `recsys update`."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -19,7 +19,7 @@ from recsys.pipelines.cli.commands.options import (
 )
 from recsys.pipelines.reporting.data_facts import data_table
 from recsys.pipelines.reporting.terminal import TerminalProgress, console, print_layout
-from recsys.storage import parse_location
+from recsys.storage import Location, parse_location
 
 if TYPE_CHECKING:
     from recsys.pipelines.run import Run
@@ -52,6 +52,17 @@ UnlistedItems = Annotated[
 Resume = Annotated[bool, typer.Option("--resume", help="Go on with an interrupted run.")]
 Overwrite = Annotated[
     bool, typer.Option("--overwrite", help="Replace the run in --out once the new one is complete.")
+]
+Tries = Annotated[
+    list[str] | None,
+    typer.Option("--try", metavar="KEY=A,B", help="A setting and its values to try. Repeatable."),
+]
+Trials = Annotated[
+    int | None,
+    typer.Option(metavar="N", help="The most trials. With no limit: 10, or all that --try gives."),
+]
+Minutes = Annotated[
+    float | None, typer.Option(metavar="M", help="Start no trial after so many minutes.")
 ]
 
 
@@ -97,20 +108,47 @@ def train(
 ) -> None:
     """Train retrieval and the ranker, compare them with baselines, and export."""
     from recsys.config import load_config
-    from recsys.pipelines import train as training
     from recsys.pipelines.training.job import Job
 
     resolved = load_config(config, settings or ())
-    if out is None and not check:
-        raise InputError("The run needs a folder. Add --out, as in --out runs/first.")
-    folder = parse_location(out or ".")
-    job = Job(events, items, users, folder, resolved, resume, overwrite, debug, profile)
-    job = _with_recipe(job, recipe)
-    progress = TerminalProgress(bars=not (debug or verbose))
-    if check:
-        _show_check(training.check(job, progress), as_json)
-        return
-    _show_run(lambda: training.train(job, progress), job, progress, as_json)
+    job = Job(
+        events, items, users, _folder(out, check), resolved, resume, overwrite, debug, profile
+    )
+    _train(_with_recipe(job, recipe), check, as_json, verbose)
+
+
+def tune(
+    events: Events,
+    items: Items = None,
+    users: Users = None,
+    out: Out = None,
+    tries: Tries = None,
+    trials: Trials = None,
+    minutes: Minutes = None,
+    config: ConfigFile = None,
+    settings: Settings = None,
+    recipe: RecipeAddress = None,
+    resume: Resume = False,
+    overwrite: Overwrite = False,
+    check: Check = False,
+    debug: Debug = False,
+    profile: Profile = False,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Search for better settings on validation, and then train, test and export the winner."""
+    from recsys.config import load_config
+    from recsys.pipelines.training.job import Job
+    from recsys.pipelines.tune import with_search
+    from recsys.pipelines.tuning.search import Budget
+    from recsys.pipelines.tuning.space import parse_tries
+
+    resolved = load_config(config, settings or ())
+    job = Job(
+        events, items, users, _folder(out, check), resolved, resume, overwrite, debug, profile
+    )
+    job = with_search(job, parse_tries(tries or ()), Budget(trials, minutes))
+    _train(_with_recipe(job, recipe), check, as_json, verbose)
 
 
 def update(
@@ -138,6 +176,22 @@ def update(
     _show_run(lambda: updating.update(parse_location(run), job, progress), job, progress, as_json)
 
 
+def _folder(out: str | None, check: bool) -> Location:
+    if out is None and not check:
+        raise InputError("The run needs a folder. Add --out, as in --out runs/first.")
+    return parse_location(out or ".")
+
+
+def _train(job: "Job", check: bool, as_json: bool, verbose: bool) -> None:
+    from recsys.pipelines import train as training
+
+    progress = TerminalProgress(bars=not (job.debug or verbose))
+    if check:
+        _show_check(training.check(job, progress), as_json)
+    else:
+        _show_run(lambda: training.train(job, progress), job, progress, as_json)
+
+
 def _with_recipe(job: "Job", address: str | None) -> "Job":
     if address is None:
         return job
@@ -158,6 +212,10 @@ def _show_run(
     if as_json:
         result_view.print_json(run.metrics)
     elif run.metrics:
+        if "search" in run.metrics:
+            from recsys.pipelines.cli.search_view import show_search
+
+            show_search(console(), run.metrics["search"])
         result_view.show_run(console(), run.metrics)
         result_view.show_next(console(), run.directory)
 
