@@ -25,7 +25,7 @@ SHOP = generate_shop(users=200, items=80, events=3500)
 def brief(config):
     settings = (config or recsys.Config()).model_dump(exclude_unset=True)
     retrieval = {"dim": 16, **settings.get("retrieval", {}), "epochs": 2}
-    return recsys.Config(retrieval=retrieval, ranker={"epochs": 3})
+    return recsys.Config(**settings | {"retrieval": retrieval, "ranker": {"epochs": 3}})
 
 
 @pytest.fixture(scope="module")
@@ -164,3 +164,32 @@ def test_the_safe_callback_logs_what_the_stock_one_cannot(ran, capsys):
     assert b"vocabulary_size" in b"".join(
         p.read_bytes() for p in folder.glob("logs/safe/*/events*")
     )
+
+
+def test_several_objectives_have_their_verdicts_and_lists_for_revenue_are_dearer(ran):
+    _, names = ran("several_objectives")
+    metrics, model = names["run"].metrics, names["model"]
+    rmse = {
+        n: each["rmse"]["value"] for n, each in metrics["objectives"]["rating"]["systems"].items()
+    }
+
+    def mean(column, objective):
+        return np.mean(model.recommend(objective=objective, columns="price")[column])
+
+    assert next(iter(metrics["objectives"])) == "purchase"
+    assert metrics["comparison"]["metric"] == "value@10"
+    assert metrics["systems"]["final"]["value@10"]["value"] > 1
+    assert mean("price", "purchase") > 1.2 * mean("price", "any")
+    assert (
+        rmse["final"] < metrics["tasks"]["ratings"]["spread"] and 3.5 < mean("score", "rating") <= 5
+    )
+
+
+def test_lists_follow_the_hour_and_the_weather_and_leave_open_what_is_unknown(ran):
+    _, names = ran("context")
+    metrics = names["run"].metrics
+
+    assert [each["name"] for each in metrics["tasks"]["context"]] == ["weather", "hour"]
+    assert metrics["in_context"]["any"]["systems"]["final"]["hit_rate@10"]["value"] > 0.8
+    assert all("hot breakfast" in item for item in names["wet_morning"]["item_id"].to_pylist())
+    assert all("dinner" in item for item in names["evening"]["item_id"].to_pylist())

@@ -11,12 +11,13 @@ import pyarrow as pa
 
 
 def cafe(orders=5000):
-    """Half of the dishes are for mornings, and half of all for rain. The till tells nothing."""
+    """Breakfast is for mornings, and hot dishes mostly for rain. The till tells nothing."""
     rng = np.random.default_rng(0)
     is_morning, is_wet = rng.random((2, orders)) < 0.5
     hours = 24 * rng.integers(120, size=orders) + np.where(is_morning, 7, 17)
     minutes = 60 * hours + rng.integers(180, size=orders)
-    suited = np.where(is_morning, "breakfast", "dinner"), np.where(is_wet, "hot", "cold")
+    is_hot = is_wet ^ (rng.random(orders) < 0.1)
+    suited = np.where(is_morning, "breakfast", "dinner"), np.where(is_hot, "hot", "cold")
     dishes = zip(*suited, rng.integers(10, size=orders), strict=True)
     columns = {
         "user_id": [f"guest{n}" for n in rng.integers(300, size=orders)],
