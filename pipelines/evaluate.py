@@ -40,6 +40,10 @@ _NOTHING_LATER = (
     "There are no events after the last one that the model was trained on. "
     "Give later events: earlier ones would flatter it."
 )
+_WHOLE_LISTS = (
+    "Whole lists are scored by what was clicked, which favours whatever was shown most. To score "
+    "within the lists that were shown, give their impressions too, and no other system's lists."
+)
 
 
 def evaluate(
@@ -67,7 +71,8 @@ def evaluate(
 
         bundle = open_bundle(folder, manifest)
         service = Service(bundle, RecommendationPipeline(catalogue_of(bundle), Rules()))
-    holdout, catalogue, item_ids, known = _holdout(service, read)
+    is_of_shown = manifest.serving.objective().task == "shown"
+    holdout, catalogue, item_ids, known = _holdout(service, read, is_of_shown and not others)
     user_ids, pipeline = (
         read.user_ids.take(holdout.users),
         RecommendationPipeline(catalogue, Rules()),
@@ -76,6 +81,8 @@ def evaluate(
         scored = score(lambda _: pipeline, holdout, task.advance)
     result = compare(scored, holdout, service.catalogue, _REMEDY)
     notices = [*read.notices, *_method_notices(read, manifest.serving)]
+    if is_of_shown and holdout.requests.candidates is None:
+        notices.append(_WHOLE_LISTS)
     if len(holdout) < len(read.user_ids):
         notices.append(
             f"{len(holdout):,} of the file's {len(read.user_ids):,} users were scored: those whom "
@@ -161,7 +168,9 @@ def _fault_notices(name: str, faults: ListFaults, users: int) -> list[str]:
     ]
 
 
-def _holdout(service: "Service", events: Events) -> tuple[Holdout, "Catalogue", pa.Array, int]:
+def _holdout(
+    service: "Service", events: Events, by_shown_lists: bool
+) -> tuple[Holdout, "Catalogue", pa.Array, int]:
     """The scored users, their catalogue, each row's id, and how many events the model has had."""
     rows = service.catalogue.rows_of(events.item_ids.to_pylist())
     # An item that the model does not know is still relevant, and one that every system misses.
@@ -180,26 +189,17 @@ def _holdout(service: "Service", events: Events) -> tuple[Holdout, "Catalogue", 
     whole = known.histories.extended(later, config.end)
     is_later = whole.later_events() < (whole.lengths - known.histories.lengths)[whole.owner]
     users = replace(known, histories=whole)
-    catalogue, objective, facts = service.catalogue, config.objective(), config.tasks.impressions
-    if objective.task != "shown" or facts is None:
-        holdout = later_holdout(users, is_later, len(catalogue), config, objective)
-        return holdout, catalogue, item_ids, stored
-    shown = with_attention(impressions_of(told), facts)
-    users = replace(
-        users, shown=(known.shown or Histories.empty(len(known))).extended(shown, config.end)
-    )
-    start = np.array([config.end])
-    held = HeldOutLog(users, is_later, start, len(catalogue), config.tasks, MOST_USERS)
-    holdout = held.shown_lists(objective)
-    if not len(holdout):
-        raise InputError(
-            "The model is judged on the lists that were shown, and these events have none of "
-            "which something was chosen. Give the impressions too."
-        )
-    catalogue = catalogue.extended(
-        item_ids[len(catalogue) :], service.bundle.manifest.data.item_features
-    )
-    catalogue = replace(
-        catalogue, exposure=catalogue.model.exposure.with_events(shown, later, facts)
-    )
-    return holdout.take(holdout.one_for_each_user()), catalogue, item_ids, stored
+    catalogue, facts = service.catalogue, config.tasks.impressions
+    if by_shown_lists and facts:
+        shown, start = with_attention(impressions_of(told), facts), np.array([config.end])
+        own = (known.shown or Histories.empty(len(known))).extended(shown, config.end)
+        log = replace(users, shown=own), is_later, start, len(catalogue)
+        lists = HeldOutLog(*log, config.tasks, MOST_USERS).shown_lists(config.objective())
+        if len(lists):
+            exposure = catalogue.model.exposure.with_events(shown, later, facts)
+            features = service.bundle.manifest.data.item_features
+            catalogue = catalogue.extended(item_ids[len(catalogue) :], features)
+            lists = lists.take(lists.one_for_each_user())
+            return lists, replace(catalogue, exposure=exposure), item_ids, stored
+    holdout = later_holdout(users, is_later, len(catalogue), config, config.objective())
+    return holdout, catalogue, item_ids, stored

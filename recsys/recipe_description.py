@@ -37,7 +37,8 @@ def describe(recipe: Recipe, config: Config) -> dict[str, str]:
         found |= _model("retrieval", model, ("query_tower", "item_tower", "task"))
     if is_own(recipe.ranker):
         columns = RankerSpec(("retrieval",), {ANY: "retrieval"}, tf_keras.regularizers.L2(), config)
-        found |= _model("ranker", made(recipe.ranker, columns, RankingModel), ("network", "task"))
+        ranker = made(recipe.ranker, columns, RankingModel)
+        found |= _model("ranker", ranker, ("network", "task", "rating_task"))
     return found | _sources_and_features(recipe)
 
 

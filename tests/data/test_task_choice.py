@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import recsys
+from recsys.data.exposure import Exposure
 from recsys.data.periods import split_dataset
 from recsys.errors import InputError
 from recsys.ingest.read import read_dataset
@@ -72,3 +73,17 @@ def test_a_rare_kind_gets_a_head_if_it_is_the_strongest_or_is_asked_for():
         plain.objective("like")
     with pytest.raises(InputError, match="Did you mean 'view'"):
         plain.objective("views")
+
+
+def test_a_log_in_shards_has_the_impressions_of_the_whole(feed, monkeypatch):
+    def counted():
+        data = split_dataset(read_dataset(feed, config=recsys.Config(split={"days": 14})))
+        return data, data.exposure_in(data.last, Exposure.empty())
+
+    whole, expected = counted()
+    monkeypatch.setattr("recsys.data.shards.SHARD_EVENTS", len(feed) // 2)
+    sharded, found = counted()
+
+    assert len(sharded.shards) > 1 and sharded.tasks.context == whole.tasks.context
+    assert np.array_equal(found.keys, expected.keys)
+    assert found.sums == pytest.approx(expected.sums, rel=1e-3)

@@ -102,3 +102,13 @@ def test_an_update_is_judged_on_the_new_lists_and_keeps_what_was_learned(feed_ru
     assert list(run.metrics["objectives"]) == ["any", "click", "purchase"]
     listed = truth_of(recsys.load(run).recommend(context={"device": "tv"}))
     assert listed.poor.mean() < 0.05 and (listed.suits == "tv").mean() > 0.8
+
+
+def test_later_clicks_without_their_impressions_are_scored_with_a_warning_of_the_bias(feed_run):
+    clicks = EVENTS[EVENTS.event == "click"].tail(200)
+    clicks = clicks.assign(time=clicks.time + pd.Timedelta(days=9), request_id=None, position=None)
+
+    result = recsys.evaluate(feed_run, clicks, quiet=True)
+
+    assert result["users"] > 100 and "auc" not in result["systems"]["final"]
+    assert any("favours whatever was shown most" in notice for notice in result["notices"])
