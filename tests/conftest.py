@@ -42,7 +42,7 @@ def pytest_collection():
 def pytest_collection_modifyitems(items):
     """Slow files come first, so that quick ones fill the gaps at the end.
 
-    The second makes all shared runs, while the other worker is busy with two that need none.
+    The second makes three shared runs, while the other worker has two files that need none.
     """
     slow = ("test_tutorials", "test_kinds_of_log", "test_released", "tests/pipelines/")
     slow += ("tests/serving/", "test_experiment", "test_docs", "test_garbage")

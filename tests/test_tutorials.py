@@ -1,11 +1,16 @@
-"""Each tutorial runs as it stands, but on a smaller shop and for fewer epochs."""
+"""Each tutorial runs as it stands, but on a smaller shop and for fewer epochs.
+
+Three replace different parts of a recipe, and share one training that has all those parts.
+"""
 
 import ast
 import contextlib
 import runpy
 import shutil
-from functools import cache
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -13,13 +18,18 @@ import pyarrow.parquet as pq
 import pytest
 
 import recsys
+from recsys.data.periods import split_dataset
 from recsys.data.requests import USER_EMBEDDING
 from recsys.data.synthetic import generate_shop
 from recsys.framework import tf
+from recsys.ingest.read import read_dataset
+from recsys.pipelines.training.context import Context
+from recsys.pipelines.training.preflight import build_checked
 from tests.serving.jobs import lists_of
 
 TUTORIALS = Path(__file__).parents[1] / "docs/tutorials"
 SHOP = generate_shop(users=200, items=80, events=3500)
+GONE = "u001"
 
 
 def brief(config):
@@ -28,17 +38,46 @@ def brief(config):
     return recsys.Config(**settings | {"retrieval": retrieval, "ranker": {"epochs": 3}})
 
 
-@pytest.fixture(scope="module")
-def ran(tmp_path_factory):
-    @cache
-    def run(name):
-        folder = tmp_path_factory.mktemp(name)
-        with pytest.MonkeyPatch.context() as patch, contextlib.chdir(folder):
-            patch.setattr("recsys.data.synthetic.generate_shop", lambda **sizes: SHOP)
-            patch.setattr("recsys.pipelines.api._config", brief)
-            return folder, runpy.run_path(TUTORIALS / f"{name}.py", run_name="__main__")
+def ran(name, folder, **stand_ins):
+    """The script's variables. `stand_ins` replace the functions of `recsys`."""
+    with pytest.MonkeyPatch.context() as patch, contextlib.chdir(folder):
+        patch.setattr("recsys.data.synthetic.generate_shop", lambda **sizes: SHOP)
+        patch.setattr("recsys.pipelines.api._config", brief)
+        for function, stand_in in stand_ins.items():
+            patch.setattr(recsys, function, stand_in)
+        return runpy.run_path(TUTORIALS / f"{name}.py", run_name="__main__")
 
-    return run
+
+@pytest.fixture(scope="module")
+def joined(tmp_path_factory):
+    """`source_and_feature`, with the towers of ids and the listwise ranker added to its recipe.
+
+    Its update is of a copy of the run from which a user was erased, and has fewer events.
+    """
+    towers, ranker = (
+        runpy.run_path(TUTORIALS / f"{name}.py")["recipe"]
+        for name in ("basic_retrieval", "listwise_ranking")
+    )
+
+    def with_all(recipe, _=None):
+        return replace(recipe, retrieval=towers.retrieval, ranker=ranker.ranker)
+
+    def update(run, events, real=recsys.update, **options):
+        found.loaded_before = recsys.load(shutil.copytree(run, found.erased))
+        recsys.forget(found.erased, GONE)
+        day = events.to_pandas()
+        day = day[day.user_id.isin(learned_rows(Path(run)))].head(12).reset_index(drop=True)
+        day.loc[:2, "user_id"] = [GONE, "new", "new"]
+        found.active = set(day.user_id)
+        return real(found.erased, day, **options)
+
+    folder = tmp_path_factory.mktemp("joined")
+    found = SimpleNamespace(erased=folder / "erased", updated=folder / "runs/next")
+    with mock.patch("recsys.pipelines.api._recipe", with_all):
+        names = ran("source_and_feature", folder, update=update)
+    found.run = recsys.Run(folder / "runs/own", names["run"].metrics)
+    found.train = mock.create_autospec(recsys.train, return_value=found.run)
+    return found
 
 
 @pytest.mark.parametrize("path", sorted(TUTORIALS.glob("*.py")), ids=lambda path: path.stem)
@@ -55,19 +94,16 @@ def test_a_tutorial_uses_only_public_names_and_is_in_the_index(path):
     assert f"({path.name})" in (TUTORIALS / "README.md").read_text()
 
 
-def test_plain_keras_learns_the_towers_of_ids(ran):
-    _, names = ran("basic_retrieval")
+def test_plain_keras_learns_the_towers_of_ids(joined, tmp_path):
+    names = ran("basic_retrieval", tmp_path, train=joined.train)
     model, data = names["model"], names["data"]
     untrained = names["two_towers"](data)
 
     assert model.evaluate(data.train, verbose=0) < untrained.evaluate(data.train, verbose=0)
     assert set(data.item_ids[names["best"]].flat) <= set(data.item_ids[1:])
-
-
-@pytest.fixture
-def id_run(ran, tmp_path):
-    folder, names = ran("basic_retrieval")
-    return shutil.copytree(folder / "runs/basic", tmp_path / "run"), names["recipe"]
+    # Unlike the joined training, this one has no item table.
+    (events,), options = joined.train.call_args
+    build_checked(split_dataset(read_dataset(events)), Context(options["recipe"]))
 
 
 def learned_rows(run):
@@ -79,29 +115,23 @@ def files_holding(row, run):
     return [p.name for p in run.rglob("*") if p.is_file() and row.tobytes() in p.read_bytes()]
 
 
-def test_a_users_row_is_served_updated_and_erased(id_run, tmp_path):
-    run, recipe = id_run
-    rows = learned_rows(run)
-    gone, kept, *others = rows
-    model = recsys.load(run)
-    assert model.user_vectors(kept)["vector"][0].as_py() == pytest.approx(rows[kept])
-    assert {*files_holding(rows[gone], run)} <= {"users.parquet"}
+def test_a_users_row_is_served_updated_and_erased(joined):
+    run, erased, updated = joined.run.directory, joined.erased, joined.updated
+    rows, after = learned_rows(run), learned_rows(updated)
+    kept, *others = (user for user in rows if user != GONE)
+    assert recsys.load(run).user_vectors(kept)["vector"][0].as_py() == pytest.approx(rows[kept])
+    assert {*files_holding(rows[GONE], run)} <= {"users.parquet"}
 
-    recsys.forget(run, gone)
-    day = pd.DataFrame({"user_id": [gone, "new", "new"], "item_id": ["p01", "p02", "p03"]})
-    day = day.assign(event="view", timestamp="2025-07-01 12:00")
-    updated = recsys.update(run, day, out=tmp_path / "updated", recipe=recipe, quiet=True)
-
-    after = learned_rows(updated.directory)
-    assert gone not in learned_rows(run) and after.keys() == {kept, "new", *others}
-    assert sum(np.array_equal(after[user], rows[user]) for user in others) > 0.9 * len(others)
-    assert not files_holding(rows[gone], run) and not files_holding(rows[gone], updated.directory)
-    lists = lists_of(model.recommend([gone, "stranger", kept], k=3))
-    assert lists[gone] == lists["stranger"] != lists[kept] and len(lists[gone]) == 3
+    assert GONE not in learned_rows(erased) and after.keys() == {kept, "new", *others}
+    idle = set(others) - joined.active
+    assert sum(np.array_equal(after[user], rows[user]) for user in idle) > 0.9 * len(idle) > 150
+    assert not files_holding(rows[GONE], erased) and not files_holding(rows[GONE], updated)
+    lists = lists_of(joined.loaded_before.recommend([GONE, "stranger", kept], k=3))
+    assert lists[GONE] == lists["stranger"] != lists[kept] and len(lists[GONE]) == 3
 
 
-def test_the_bare_model_takes_a_users_row_or_none(id_run):
-    run, _ = id_run
+def test_the_bare_model_takes_a_users_row_or_none(joined):
+    run = joined.run.directory
     user = pq.read_table(run / "bundle/users.parquet").slice(0, 1).to_pylist()[0]
     ids = pq.read_table(run / "bundle/items.parquet")["item_id"].take(user["items"]).to_pylist()
     model = recsys.load(run)
@@ -121,39 +151,40 @@ def test_the_bare_model_takes_a_users_row_or_none(id_run):
     assert np.isfinite(bare["serving_default"](history=tf.constant([ids]))["scores"]).all()
 
 
-def test_an_update_without_the_recipe_is_refused(id_run, tmp_path):
+def test_an_update_without_the_recipe_is_refused(joined, tmp_path):
     with pytest.raises(recsys.InputError, match="another recipe: none was given now"):
-        recsys.update(id_run[0], SHOP.events, out=tmp_path / "updated", quiet=True)
+        recsys.update(joined.run, SHOP.events, out=tmp_path / "updated", quiet=True)
 
 
-def test_a_sequential_tower_trains_with_one_run_of_epochs_in_its_csv_log(ran):
-    folder, names = ran("sequential_retrieval")
+def test_a_sequential_tower_trains_with_one_run_of_epochs_in_its_csv_log(tmp_path):
+    names = ran("sequential_retrieval", tmp_path)
 
     curve = [p for p in names["run"].metrics["curves"]["retrieval"] if p["phase"] == "train"]
-    logged = pd.read_csv(folder / "epochs.csv")
+    logged = pd.read_csv(tmp_path / "epochs.csv")
     assert logged["loss"].tolist() == pytest.approx([point["loss"] for point in curve])
     assert logged["val_ndcg@10"].tolist() == pytest.approx([point["ndcg@10"] for point in curve])
     assert np.isfinite(logged["val_loss"]).all() and curve[-1]["loss"] < curve[0]["loss"]
 
 
-def test_a_ranker_learns_by_a_loss_of_ones_own(ran):
-    metrics = ran("listwise_ranking")[1]["run"].metrics
+def test_a_ranker_learns_by_a_loss_of_ones_own(joined, tmp_path):
+    names = ran("listwise_ranking", tmp_path, train=joined.train)
 
+    assert joined.train.call_args.kwargs["recipe"] is names["recipe"]
+    metrics = names["run"].metrics
     first, *_, last = metrics["curves"]["ranker"]
     assert last["loss"] < first["loss"]
     assert metrics["served"]["validation"]["ranker"] > metrics["served"]["validation"]["popular"]
 
 
-def test_a_source_and_features_hold_through_train_and_update(ran):
-    folder, names = ran("source_and_feature")
-    plan = recsys.load(folder / "runs/next")._bundle.manifest.serving.plans["rank"]
+def test_a_source_and_features_hold_through_train_and_update(joined):
+    plan = recsys.load(joined.updated)._bundle.manifest.serving.plans["rank"]
 
-    assert names["run"].metrics["candidate_recall_by_source"]["same_brand"] > 0
+    assert joined.run.metrics["candidate_recall_by_source"]["same_brand"] > 0
     assert {"price_step", "is_dearer", "revenue", "same_brand"} <= set(plan.features)
 
 
-def test_the_safe_callback_logs_what_the_stock_one_cannot(ran, capsys):
-    folder, names = ran("safe_logging")
+def test_the_safe_callback_logs_what_the_stock_one_cannot(tmp_path, capsys):
+    names = ran("safe_logging", tmp_path)
 
     assert "The stock callback ends the training" in capsys.readouterr().out
     assert names["history"].epoch == [0, 1]
@@ -162,7 +193,7 @@ def test_the_safe_callback_logs_what_the_stock_one_cannot(ran, capsys):
         "item_model",
     ]
     assert b"vocabulary_size" in b"".join(
-        p.read_bytes() for p in folder.glob("logs/safe/*/events*")
+        p.read_bytes() for p in tmp_path.glob("logs/safe/*/events*")
     )
 
 
