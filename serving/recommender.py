@@ -1,7 +1,6 @@
 """The Python API of a trained model."""
 
 import os
-import time
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -36,7 +35,7 @@ from recsys.serving.engine.request_context import Values, given_features
 from recsys.serving.engine.results import Recommendations
 from recsys.serving.engine.rules import ListOptions, Rules, Seen, Stage, parse_reserve
 from recsys.serving.engine.service import Related, Service
-from recsys.serving.engine.service_cache import ServiceCache
+from recsys.serving.engine.service_cache import SQL_SECONDS, ServiceCache
 from recsys.serving.engine.user_items import ItemsByUser, PairTables
 from recsys.serving.given_ids import id_texts
 from recsys.storage import parse_location
@@ -120,24 +119,14 @@ class Recommender:
         times = (source.shared if named is None else named.context).time
         asked = events, refresh_counts, None if named is None else named.items.scored
         services = self._cache(rules, items, partial_items, *asked, is_timed=times is not None)
-        began, service = time.monotonic(), services.get(rules)
+        service = services.get(rules)
         options = replace(options, exclude=self._excluded(service, exclude))
 
-        def lists(batch: RawRequests) -> tuple[RawRequests, Recommendations]:
-            def make(step: int, places: Indices) -> Recommendations:
-                own, at_step = (
-                    batch.take(places),
-                    services.get(rules, time.monotonic() - began, step),
-                )
-                return at_step.recommend_for(own.user_ids, options, own.items, context=own.context)
+        def lists() -> list[tuple[RawRequests, Recommendations]]:
+            batches = map(source.of_users, service.user_ids()) if named is None else [named]
+            return [(each, _recommend(services, rules, each, options)) for each in batches]
 
-            return batch, services.by_step(batch.context.times(len(batch)), make)
-
-        parts = service.without_erased(
-            lambda: list(
-                map(lists, map(source.of_users, service.user_ids()) if named is None else [named])
-            )
-        )
+        parts = service.without_erased(lists)
         ignored = sum((Counter(found.ignored) for _, found in parts), Counter[str]())
         _warn((f"Ignored: {count:,} ({reason})." for reason, count in ignored.items()), depth=3)
         return pa.concat_tables(batch.table(found) for batch, found in parts)
@@ -377,15 +366,23 @@ class Recommender:
             candidates=candidates,
         )
         if read is not None:
-            is_unknown = (
-                services.timeline(is_timed).catalogue.rows_of(read.item_ids.to_pylist()) < 0
-            )
-            ignored = read.rejected | {"unknown item": int(is_unknown[read.item].sum())}
+            rows = services.timeline(is_timed).catalogue.rows_of(read.item_ids.to_pylist())
+            ignored = read.rejected | {"unknown item": int((rows[read.item] < 0).sum())}
             counts = ", ".join(f"{count:,} ({why})" for why, count in ignored.items() if count)
             notices += read.notices
             notices += [f"Fresh events were ignored: {counts}."] if counts else []
         _warn(notices, depth)
         return services
+
+
+def _recommend(
+    services: ServiceCache, rules: Rules, requests: RawRequests, options: ListOptions
+) -> Recommendations:
+    def make(step: int, places: Indices) -> Recommendations:
+        service, own = services.get(rules, SQL_SECONDS, step), requests.take(places)
+        return service.recommend_for(own.user_ids, options, own.items, context=own.context)
+
+    return services.by_step(requests.context.times(len(requests)), make)
 
 
 def _context(given: Any) -> Values:

@@ -81,7 +81,8 @@ def with_same_items(stored: Histories, fresh: Histories) -> Histories:
 
 def exposure_after(bundle: Bundle, fresh: Histories, facts: Impressions) -> Exposure:
     """The model's, and what the events after its end add."""
-    trained, end = bundle.model.exposure, bundle.model.config.end or 0
+    trained = bundle.model.exposure
+    end = max(bundle.model.config.end or 0, (trained.start - 1) * MINUTE)
     later = fresh.select((fresh.time > end) | (fresh.time == NO_TIME))
     # Every request sees the model's last minute, so no later event may be dated in it.
     later = replace(later, time=later.time.clip(max(trained.start * MINUTE, end)))

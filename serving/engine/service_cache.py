@@ -23,6 +23,8 @@ from recsys.serving.engine.timeline import LATEST, Timeline
 
 KEPT_SERVICES = 32
 """Each holds a few arrays as long as the catalogue, and callers choose the `params`."""
+SQL_SECONDS = 1.0
+"""How long the result of a rule's SQL is reused. It may depend on the clock."""
 
 
 class ServiceCache:

@@ -149,8 +149,8 @@ class Reloader:
         else:
             catalogue = catalogue_of(bundle, inputs.current_items, partial=inputs.partial_items)
         responder = Responder(inputs, bundle, catalogue, self.rules, self._pool)
-        is_timed = hasattr(self, "responder") and self.responder.services.was_timed
-        responder.warm_up(stored_users=is_new, timed=is_timed and inputs.manifest.data.timed)
+        is_timed = not is_new and self.responder.services.was_timed
+        responder.warm_up(stored_users=is_new, timed=is_timed)
         return responder
 
     def _stayed_whole(self, names: set[str]) -> bool:

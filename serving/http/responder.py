@@ -33,7 +33,7 @@ from recsys.serving.engine.request_context import (
 from recsys.serving.engine.results import Recommendations
 from recsys.serving.engine.rules import USUAL_K, ListOptions, Rules
 from recsys.serving.engine.service import Related, Service
-from recsys.serving.engine.service_cache import ServiceCache
+from recsys.serving.engine.service_cache import SQL_SECONDS, ServiceCache
 from recsys.serving.engine.timeline import LATEST
 from recsys.serving.engine.user_items import UserItems, distinct
 from recsys.serving.http.named_rules import NamedRules, names_in, with_null_params
@@ -54,8 +54,6 @@ from recsys.serving.json_rows import json_rows, to_json
 
 WARMED_GROUPS = 128
 """Row groups of stored users that a new model reads ahead: two million, or it would start late."""
-SQL_SECONDS = 1.0
-"""How long the result of a rule's SQL is reused. It may depend on the clock."""
 
 log = logging.getLogger(__name__)
 
