@@ -197,8 +197,8 @@ def test_the_safe_callback_logs_what_the_stock_one_cannot(tmp_path, capsys):
     )
 
 
-def test_several_objectives_have_their_verdicts_and_lists_for_revenue_are_dearer(ran):
-    _, names = ran("several_objectives")
+def test_several_objectives_have_their_verdicts_and_lists_for_revenue_are_dearer(tmp_path):
+    names = ran("several_objectives", tmp_path)
     metrics, model = names["run"].metrics, names["model"]
     rmse = {
         n: each["rmse"]["value"] for n, each in metrics["objectives"]["rating"]["systems"].items()
@@ -216,8 +216,8 @@ def test_several_objectives_have_their_verdicts_and_lists_for_revenue_are_dearer
     )
 
 
-def test_lists_follow_the_hour_and_the_weather_and_leave_open_what_is_unknown(ran):
-    _, names = ran("context")
+def test_lists_follow_the_hour_and_the_weather_and_leave_open_what_is_unknown(tmp_path):
+    names = ran("context", tmp_path)
     metrics = names["run"].metrics
 
     assert [each["name"] for each in metrics["tasks"]["context"]] == ["weather", "hour"]
