@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from itertools import chain, product
 from typing import Any, Protocol
 
+import numpy as np
+
 from recsys.errors import InputError, RecsysError
 from recsys.evaluation.results import GroupScores
 from recsys.pipelines.progress import Progress, Task
@@ -36,9 +38,9 @@ class Budget:
     minutes: float | None = None
 
     def __post_init__(self) -> None:
-        if self.trials is not None and not (isinstance(self.trials, int) and self.trials > 0):
-            raise InputError(f"--trials cannot be {self.trials!r}. Give a whole number from 1.")
-        minutes = self.minutes
+        trials, minutes = self.trials, self.minutes
+        if trials is not None and not (isinstance(trials, int | np.integer) and trials > 0):
+            raise InputError(f"--trials cannot be {trials!r}. Give a whole number from 1.")
         if minutes is not None and not (isinstance(minutes, int | float) and minutes > 0):
             raise InputError(f"--minutes cannot be {minutes!r}. Give a number above 0.")
 
