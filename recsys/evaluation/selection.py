@@ -1,4 +1,4 @@
-"""Chooses on validation users what the bundle serves, so that it is never a worse list."""
+"""Chooses on validation users what the bundle serves."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,6 +13,9 @@ from recsys.evaluation.results import Served, system_name
 from recsys.evaluation.uncertainty import FEWEST_USERS
 from recsys.plan import RankingPlan
 
+TRUSTED_HITS = 100
+"""A ranker that was right for so many validation requests yields only to a clear lead."""
+
 
 @dataclass(frozen=True)
 class ValidationSet:
@@ -23,26 +26,27 @@ class ValidationSet:
     """Of all these users, including those without a relevant candidate."""
     plan: RankingPlan
 
-    def measure(self, scores: FloatArray) -> dict[str, float]:
+    def figures(self, scores: FloatArray) -> dict[str, np.ndarray]:
+        """Each metric for each user. It is 0 for one without a relevant candidate."""
         examples = self.examples
         rows, gains = examples.padded(examples.rows, -1), examples.padded(examples.gains)
         lists = top(rows, examples.padded(scores), gains)
         values = accuracy(lists, self.truth.take(examples.requests))
-        return {name: float(v.sum()) / max(len(self.truth), 1) for name, v in values.items()}
+        return {n: np.bincount(examples.requests, v, len(self.truth)) for n, v in values.items()}
+
+    def measure(self, scores: FloatArray) -> dict[str, float]:
+        return _means(self.figures(scores))
 
     def scorer(self, name: str) -> FloatArray:
         return self.examples.scorers[..., self.plan.scorers.index(name)]
 
-    def spread(self, scores: FloatArray) -> float:
-        """How far scores usually lie apart within one user's candidates."""
-        padded = self.examples.padded(scores, np.nan)
-        return float(np.nanstd(padded, axis=1).mean())
-
 
 def choose_served(quality: Mapping[str, np.ndarray], default: str) -> Served:
     """The system with the best mean over the validation requests; of equal ones, the first."""
-    means = {name: float(values.sum()) / max(len(values), 1) for name, values in quality.items()}
+    means = _means(quality)
     best, why = max(means, key=means.__getitem__), "it was best on validation"
+    if best != "ranker" and _ranker_holds(quality, best):
+        best, why = "ranker", "no rival led it by more than noise on validation"
     if min(map(len, quality.values())) < FEWEST_USERS or not means[best]:
         best, why = default, "validation had too little to choose by"
     return {
@@ -62,29 +66,39 @@ def blend_of(plan: RankingPlan, scorer: str, shares: tuple[float, float] = (0, 1
 
 
 def select(validation: ValidationSet, ranker: FloatArray | None) -> tuple[list[float], Served]:
-    """The ranker if its scores beat every simple system's; else the best, or a blend with it."""
+    """The ranker, unless retrieval or a baseline does better than its scores."""
     simple = ["retrieval", *validation.plan.baselines]
-    quality = {name: validation.measure(validation.scorer(name))[NDCG] for name in simple}
-    best = max(simple, key=quality.__getitem__)
-
-    def serve(name: str, text: str, shares: tuple[float, float]) -> tuple[list[float], Served]:
-        return blend_of(validation.plan, best, shares), {
-            "name": name,
-            "text": text,
-            "validation": quality,
-        }
-
+    quality = {name: validation.figures(validation.scorer(name))[NDCG] for name in simple}
+    if ranker is not None:
+        quality["ranker"] = validation.figures(ranker)[NDCG]
+    means = _means(quality)
+    best = max(simple, key=means.__getitem__)
+    name, rival = best, system_name(best)
     if ranker is None:
-        why = "too few validation users to train a ranker"
-        return serve(best, f"The bundle serves {system_name(best)}: {why}.", (0.0, 1.0))
-    quality["ranker"] = validation.measure(ranker)[NDCG]
-    if quality["ranker"] > quality[best]:
+        text = f"The bundle serves {rival}: too few validation users to train a ranker."
+    elif means["ranker"] > means[best]:
+        name = "ranker"
         text = "The bundle serves the ranker, which beat retrieval and each baseline on validation."
-        return serve("ranker", text, (1.0, 0.0))
+    elif _ranker_holds(quality, best):
+        name = "ranker"
+        text = f"The bundle serves the ranker, which was level with {rival} on validation."
+    else:
+        text = f"The ranker did not beat {rival} on validation, so the bundle serves {rival}."
+    blend = blend_of(validation.plan, name, (name == "ranker", 1))
+    return blend, {"name": name, "text": text, "validation": means}
 
-    share = validation.spread(ranker) / max(validation.spread(validation.scorer(best)), 1e-6)
-    quality["blend"] = validation.measure(ranker + share * validation.scorer(best))[NDCG]
-    reason = f"The ranker did not beat {system_name(best)} on validation, so the bundle serves"
-    if quality["blend"] > quality[best]:
-        return serve("blend", f"{reason} a blend of the two.", (1.0, share))
-    return serve(best, f"{reason} {system_name(best)}.", (0.0, 1.0))
+
+def _ranker_holds(quality: Mapping[str, np.ndarray], rival: str) -> bool:
+    """Whether the rival's lead is within two standard errors.
+
+    The ranker has each rival among its features, and goes on to learn from the latest windows. A
+    slight lead in one window is mostly luck, and following it makes the choice turn on the seed.
+    """
+    if np.count_nonzero(quality.get("ranker", ())) < TRUSTED_HITS:
+        return False
+    lead = quality[rival] - quality["ranker"]
+    return bool(lead.mean() < 2 * lead.std() / np.sqrt(len(lead)))
+
+
+def _means(quality: Mapping[str, np.ndarray]) -> dict[str, float]:
+    return {name: float(values.sum()) / max(len(values), 1) for name, values in quality.items()}

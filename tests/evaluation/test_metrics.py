@@ -8,7 +8,7 @@ from recsys.data.ranking_examples import RankingExamples
 from recsys.data.tasks import Objective
 from recsys.evaluation.ground_truth import GroundTruth
 from recsys.evaluation.metrics import accuracy, coverage, top
-from recsys.evaluation.selection import ValidationSet, select
+from recsys.evaluation.selection import ValidationSet, choose_served, select
 from recsys.evaluation.uncertainty import intervals, verdict
 from recsys.plan import RankingPlan
 from tests.logs import histories
@@ -86,9 +86,10 @@ def test_verdict(low, high, users, word, advises):
 
 
 @pytest.mark.parametrize(
-    ("ranker_skill", "served"), [(3, "ranker"), (0.8, "blend"), (-3, "trending")]
+    ("ranker_skill", "served", "is_best"),
+    [(3, "ranker", True), (0.9, "ranker", False), (0.5, "trending", True), (-3, "trending", True)],
 )
-def test_a_ranker_that_does_not_beat_a_baseline_is_not_served_alone(ranker_skill, served):
+def test_the_ranker_is_served_unless_a_baseline_clearly_beats_it(ranker_skill, served, is_best):
     rng, users = np.random.default_rng(0), 500
     rows, truth = np.tile(np.arange(40), (users, 1)), truth_of([{7: 1}] * users)
     gains = truth.gains(rows)
@@ -109,4 +110,15 @@ def test_a_ranker_that_does_not_beat_a_baseline_is_not_served_alone(ranker_skill
 
     assert choice["name"] == served
     mixed = validation.measure(blend[0] * scores + simple @ blend[1:])["ndcg@10"]
-    assert mixed == pytest.approx(max(choice["validation"].values()))
+    assert mixed == pytest.approx(choice["validation"][served])
+    assert (choice["validation"][served] == max(choice["validation"].values())) == is_best
+
+
+@pytest.mark.parametrize(
+    ("hits", "lead", "served"), [(400, 10, "ranker"), (400, 80, "rule"), (40, 1, "rule")]
+)
+def test_a_placement_keeps_a_proven_ranker_against_a_lead_within_noise(hits, lead, served):
+    requests = np.arange(1000)
+    quality = {"ranker": 1.0 * (requests < hits), "rule": 1.0 * (requests[::-1] < hits + lead)}
+
+    assert choose_served(quality, "rule")["name"] == served
