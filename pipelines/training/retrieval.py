@@ -50,7 +50,7 @@ def train_retrieval(
     affordable = max(1000, MOST_SCORES // data.known[TRAIN])
     users = Holdout.of(data, TRAIN + 1, refreshed=False).head(min(MOST_USERS, affordable))
     if untrained and len(users):
-        blend = LinearRanker(untrained.pipeline(), users)
+        blend = context.reuse.counted("stand-in", lambda: LinearRanker(untrained.pipeline(), users))
         baselines = {
             name: _means(accuracy(lists, users.truth))
             for name, lists in blend.baseline_lists().items()
