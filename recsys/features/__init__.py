@@ -1,6 +1,7 @@
 """What the ranker knows of a candidate."""
 
 from recsys.features.base import FittedFeature, ItemFeature
+from recsys.features.ease import Ease
 from recsys.features.groups import (
     DEFAULT_FEATURES,
     content_similarity,
@@ -9,6 +10,7 @@ from recsys.features.groups import (
     neighbourhood_shape,
     neighbourhood_similarity,
     tower_similarity,
+    transition_focus,
     user_activity,
 )
 from recsys.graph.batch import RequestBatch
@@ -16,6 +18,7 @@ from recsys.graph.tables import KnownEvents
 
 __all__ = [
     "DEFAULT_FEATURES",
+    "Ease",
     "FittedFeature",
     "ItemFeature",
     "KnownEvents",
@@ -26,5 +29,6 @@ __all__ = [
     "neighbourhood_shape",
     "neighbourhood_similarity",
     "tower_similarity",
+    "transition_focus",
     "user_activity",
 ]

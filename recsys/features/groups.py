@@ -4,6 +4,7 @@ import numpy as np
 
 from recsys.data.time_scales import DAYS_IN_A_WINDOW, ONE_VISIT
 from recsys.features.base import Features
+from recsys.features.ease import Ease
 from recsys.features.shared_terms import term_similarity
 from recsys.framework import tf
 from recsys.graph.batch import EventBatch, RequestBatch, decay, pair_keys
@@ -47,6 +48,11 @@ def neighbourhood_similarity(batch: RequestBatch, rows: tf.Tensor) -> Features:
 
 def neighbourhood_shape(batch: RequestBatch, rows: tf.Tensor) -> Features:
     return batch.tables.columns("neighbourhood_shape", rows)
+
+
+def transition_focus(batch: RequestBatch, rows: tf.Tensor) -> Features:
+    """How far the candidate follows particular items, and not just any."""
+    return {"follows_focus": batch.lookup("transitions_focus", rows)}
 
 
 def item_popularity(batch: RequestBatch, rows: tf.Tensor) -> Features:
@@ -113,6 +119,8 @@ DEFAULT_FEATURES = (
     item_novelty,
     content_similarity,
     user_activity,
+    transition_focus,
+    Ease(),
 )
 OF_TRAINED_IDS = ("retrieval", "near_", "neighbours_", "like_neighbours", "is_new")
 """How the names begin of the features that depend on whether the towers have met an item."""

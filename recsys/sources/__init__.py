@@ -16,6 +16,7 @@ from recsys.sources.defaults import DEFAULT_CART_SOURCES, DEFAULT_SOURCES
 from recsys.sources.item_links import LinkSource
 from recsys.sources.popularity import Popular, Trending
 from recsys.sources.repeats import Repeats
+from recsys.sources.sequences import LinearSequence
 
 __all__ = [
     "DEFAULT_CART_SOURCES",
@@ -25,6 +26,7 @@ __all__ = [
     "GlobalSource",
     "HistorySource",
     "KnownEvents",
+    "LinearSequence",
     "LinkSource",
     "NearestItems",
     "NewItems",

@@ -6,18 +6,21 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import sparse
 
-from recsys.data.arrays import offsets_of
+from recsys.data.arrays import FloatArray, offsets_of
 from recsys.data.histories import Histories
+from recsys.data.links import link_matrix
 from recsys.framework import tf
 from recsys.graph.batch import RequestBatch, decay
-from recsys.graph.tables import KnownEvents
+from recsys.graph.tables import KnownEvents, Table
 from recsys.sources.item_links import LARGE_FROM, LinkSource
 from recsys.sources.link_products import Factors, strongest
 
 LINKED_ITEMS = 200
 """A user links only this many latest items, which bounds the work and the say of a bot."""
-TRANSITION_STEPS = 6
-"""An item counts as following each of so many before it, the less the further back."""
+TRANSITION_WORTH = np.arange(1, 7, dtype=np.float32) ** np.float32(-0.75)
+"""An item counts as following each of the six before it, the less the further back."""
+FOCUS_PRIOR = 3
+"""Added to an item's transitions, which shrinks the focus of a rare item to 0."""
 
 
 class Covisitation(LinkSource):
@@ -29,7 +32,7 @@ class Covisitation(LinkSource):
 
     def links(self, known: KnownEvents) -> sparse.csr_matrix:
         items = known.items
-        users = sum(np.bincount(chosen.item, minlength=items) for chosen in _chosen(known))
+        users = sum(np.bincount(chosen.item, minlength=items) for chosen in latest_chosen(known))
         # The added 2 keeps a single shared user from making two rare items twins.
         scales = (1 / np.sqrt(np.add(users, 2.0))).astype(np.float32)
 
@@ -42,7 +45,7 @@ class Covisitation(LinkSource):
             return weighted, matrix
 
         most = 50 if items < LARGE_FROM else 20
-        return strongest(map(factors, _chosen(known)), most)
+        return strongest(map(factors, latest_chosen(known)), most)
 
     def signals(self, batch: RequestBatch) -> Mapping[str, tf.Tensor]:
         later = batch.events.later
@@ -61,8 +64,20 @@ class Transitions(LinkSource):
     events = 5
 
     def links(self, known: KnownEvents) -> sparse.csr_matrix:
-        factors = (_events_and_followers(chosen, known.items) for chosen in _chosen(known))
+        logs = latest_chosen(known)
+        factors = (events_and_followers(each, known.items, TRANSITION_WORTH) for each in logs)
         return strongest(factors, 30 if known.items < LARGE_FROM else 12)
+
+    def fit(self, known: KnownEvents) -> Mapping[str, Table]:
+        """An item's focus is the mean strength of the links that lead to it, weighted by strength.
+
+        It is high for one that follows particular items, as a sequel does.
+        """
+        tables = super().fit(known)
+        links = link_matrix(self.name, tables)
+        total, squares = (np.bincount(links.indices, links.data**n, known.items) for n in (1, 2))
+        focus = np.log1p(10 * squares / (total + FOCUS_PRIOR)).astype(np.float32)
+        return {**tables, f"{self.name}_focus": focus}
 
     def signals(self, batch: RequestBatch) -> Mapping[str, tf.Tensor]:
         later = batch.events.later
@@ -72,16 +87,16 @@ class Transitions(LinkSource):
         }
 
 
-def _chosen(known: KnownEvents) -> Iterator[Histories]:
+def latest_chosen(known: KnownEvents) -> Iterator[Histories]:
     return (chosen.latest(LINKED_ITEMS) for chosen in known.chosen)
 
 
-def _events_and_followers(chosen: Histories, items: int) -> Factors:
-    events, steps = len(chosen.item), TRANSITION_STEPS
+def events_and_followers(chosen: Histories, items: int, worth: FloatArray) -> Factors:
+    """For each event its item, and the next items of its user, which count by `worth`."""
+    events, steps = len(chosen.item), len(worth)
     ahead = np.minimum(chosen.later_events(), steps)
     exists = np.arange(steps) < ahead[:, None]
     following = sliding_window_view(np.pad(chosen.item, (0, steps + 1)), steps)
-    worth = np.arange(1, steps + 1, dtype=np.float32) ** np.float32(-0.75)
     entries = np.broadcast_to(worth, exists.shape)[exists], following[1 : events + 1][exists]
     after = sparse.csr_matrix((*entries, offsets_of(ahead)), (events, items))
     ones = np.ones(events, np.float32)

@@ -5,6 +5,7 @@ from recsys.sources.baskets import SharedBaskets
 from recsys.sources.covisitation import Covisitation, Transitions
 from recsys.sources.popularity import Popular, Trending
 from recsys.sources.repeats import Repeats
+from recsys.sources.sequences import LinearSequence
 
 DEFAULT_SOURCES = (
     NearestItems("retrieval", budget=80),
@@ -14,6 +15,7 @@ DEFAULT_SOURCES = (
     Transitions("transitions", budget=15),
     Repeats("repeats", budget=50),
     NewItems("new_items", budget=20),
+    LinearSequence("sequence", budget=30),
 )
 """Some 200 candidates in all. Each budget also covers the whole list of its baseline."""
 

@@ -25,6 +25,7 @@ SOURCES = {
     "popular": "Popular over all time",
     "covisitation": "Chosen by the same people",
     "transitions": "Often chosen next",
+    "sequence": "Follows from their latest items",
     "repeats": "In their own history",
     "new_items": "New in the catalogue",
     "shared_baskets": "In the same baskets",

@@ -4,16 +4,20 @@ That user chose item 0 on day 0, item 1 on day 14, and item 0 again on day 28 wi
 """
 
 import re
-from math import hypot, log1p
+from math import asinh, exp, hypot, log1p
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from recsys.sources.baselines import NEXT_ITEM
+from recsys.sources.sequences import RECENCY
 from tests.models.worked_log import USERS, rank
 
 # Two users chose both items, each has two users, and both histories hold two items.
 COVISITED = 2 * (2 / 6) ** -0.7 / (2 + 2)
+# What the last and the third last event count, which are those of item 0.
+OF_ZEROS = 1 + 0.7 * exp(-2 / 1.5) + 0.3 * exp(-2 / 10)
 # The mean of the history's vectors is (2.6, 0.8) / 3, and of its content (0.8, 2.6, -1.5) / 3.
 OF_ITEM_1 = {
     "retrieval": 0.8 * 0.6 - 0.6 * 0.8,
@@ -42,6 +46,8 @@ OF_ITEM_1 = {
     # Only for the second user did item 1 follow the last choice of item 0.
     "follows_recent": log1p(3 * (1 + 0.25)),
     "follows_last": log1p(3),
+    "follows_focus": log1p(10 * 1 / (1 + 3)),
+    "sequence": log1p(100 * OF_ZEROS / (1 + 30)),
     "alike_last": 0.6,
     # Its one term is that of the second last event alone.
     "shared_terms": 2 ** (-1 / 1.5),
@@ -58,6 +64,10 @@ OF_ITEM_1 = {
     # 40 is above one of the two bucket edges, 20 and 40.
     "user_number_0": 0,
 }
+# Regressed on item 0, with a penalty of 200. The table holds float16.
+EASE = float(np.float16(50 * 2 / (2 + 200)))
+OF_ITEM_1["ease_recent"] = asinh(EASE * OF_ZEROS)
+OF_ITEM_1["ease_history"] = asinh(EASE * 2 * RECENCY.mean())
 OF_ITEM_0 = {
     "repeat_rate": log1p(1 / (2 + 5)),
     "own_slow": log1p(1 + 2 ** (-28 / 250) + 0.02),
