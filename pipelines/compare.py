@@ -81,6 +81,8 @@ def _entries(path: Location) -> Iterator[_Entry]:
 
 def _summary(entry: _Entry, first: _Entry) -> ComparedRun:
     metrics, why = entry.metrics, why_not_comparable(entry.metrics, first.metrics)
+    if _aim(entry) != _aim(first):
+        why = "made for different objectives"
     return {
         "name": entry.name,
         "version": entry.manifest.version,
@@ -99,6 +101,11 @@ def _summary(entry: _Entry, first: _Entry) -> ComparedRun:
         "validation": _validation(metrics),
         "beside_first": {} if why or entry is first else _differences(metrics, first.metrics),
     }
+
+
+def _aim(entry: _Entry) -> tuple[object, ...]:
+    own = entry.manifest.serving.objective()
+    return own.task, own.name if own.kind else None, own.value
 
 
 def _validation(metrics: dict[str, Any]) -> float | None:

@@ -74,7 +74,8 @@ def _final(metric: str) -> Callable[[ComparedRun], str]:
 def _lead(run: ComparedRun) -> str:
     if not (lead := run["comparison"]):
         return "-"
-    return f"{lead['difference']['value']:+.4f} on {wording.label(lead['baseline'])}"
+    unit = " in value" * (lead["metric"] == wording.VALUE)
+    return f"{lead['difference']['value']:+.4f}{unit} on {wording.label(lead['baseline'])}"
 
 
 def _beside_first(window: str) -> Callable[[ComparedRun], Text]:

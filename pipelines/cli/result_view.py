@@ -3,6 +3,7 @@
 import json
 import shlex
 from collections.abc import Mapping
+from functools import partial
 from itertools import groupby, zip_longest
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,9 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from recsys.pipelines.reporting import wording
+from recsys.pipelines.reporting import objectives, wording
 from recsys.pipelines.reporting.terminal import print_layout
-from recsys.pipelines.reporting.wording import MAIN_METRIC, METRICS, figure, printable
+from recsys.pipelines.reporting.wording import figure, printable
 from recsys.storage import Location
 
 Steps = dict[str, Location | list[str | Location]]
@@ -34,6 +35,9 @@ def show_quality(out: Console, result: Mapping[str, Any]) -> None:
         heading(out, f"Quality of the top 10 for {users}, on {wording.judged_on(result)}")
         print_layout(out, _quality_table(result, out.width))
     facts = {"Verdict": Text(wording.conclusion(result), VERDICT_STYLES[result["verdict"]])}
+    if purchases := objectives.purchases(result):
+        facts["Purchases"] = _purchases(*purchases)
+    facts |= {label: Text(line) for label, line in objectives.facts(result).items()}
     for name, other in result.get("lists", {}).items():
         facts[f"Beside {printable(name)[:20]}"] = Text(
             other["verdict_text"], VERDICT_STYLES[other["verdict"]]
@@ -49,12 +53,22 @@ def show_quality(out: Console, result: Mapping[str, Any]) -> None:
     out.print()
     print_layout(out, table)
     if rows := wording.placement_rows(result):
-        _show_placements(out, rows)
+        heading(out, "Other rows of a site. Each serves what scored highest on validation.")
+        _show_rows(out, "Row", rows)
+    if rows := objectives.table_rows(result):
+        lower = " A lower RMSE is better." * any(row.measure == "RMSE" for row in rows)
+        heading(out, f"Other objectives, each beside baselines of its own.{lower}")
+        _show_rows(out, "Objective", rows)
 
 
-def _show_placements(out: Console, rows: list[wording.PlacementRow]) -> None:
-    heading(out, "Other rows of a site. Each serves what scored highest on validation.")
-    headers = "Row", "Served", "Measure", "Ours", "Best baseline", "Verdict"
+def _purchases(setting: str, result: Mapping[str, Any]) -> Text:
+    said = printable(result["verdict_text"]).replace("The final list", "The list for purchases")
+    advice = f" To make it the run's own, train with {setting}."
+    return Text.assemble((said, VERDICT_STYLES[result["verdict"]]), advice)
+
+
+def _show_rows(out: Console, noun: str, rows: list[wording.PlacementRow]) -> None:
+    headers = noun, "Served", "Measure", "Ours", "Best baseline", "Verdict"
     table = plain_table(*(Column(header, overflow="fold") for header in headers))
     for row in rows:
         verdict = Text(row.verdict, VERDICT_STYLES[row.verdict])
@@ -128,20 +142,27 @@ def _quoted(word: str | Location) -> str:
 
 
 def _quality_table(result: Mapping[str, Any], width: int) -> Table:
-    others = list(METRICS)[1 : 6 if width >= 96 else 5 if width >= 80 else 2]
-    headers = [METRICS[MAIN_METRIC], "95% interval", *(METRICS[metric] for metric in others)]
+    measures, lists = wording.measures(result), result.get("lists", ())
+    # The rivals of an objective have longer names than the twenty columns that are planned for.
+    width -= max(20, *(len(wording.label(n)) for n in result["systems"] if n not in lists)) - 20
+    first, *others = list(measures)[: 6 if width >= 96 else 5 if width >= 80 else 2]
+    headers = [measures[first], "95% interval", *(measures[metric] for metric in others)]
     table = plain_table(Column(no_wrap=True), *(Column(h, justify="right") for h in headers))
     for name in wording.ordered_systems(result):
-        figures = result["systems"][name]
-        main = figures[MAIN_METRIC]
+        cell = partial(_cell, result["systems"][name])
         table.add_row(
-            printable(name)[:20] if name in result.get("lists", ()) else wording.label(name),
-            figure(main["value"]),
-            Text(f"{figure(main['low'])}-{figure(main['high'])}", "not bold dim"),
-            *(figure(figures[metric]["value"], metric) for metric in others),
+            printable(name)[:20] if name in lists else wording.label(name),
+            cell(first),
+            Text(f"{cell(first, 'low')}-{cell(first, 'high')}", "not bold dim"),
+            *map(cell, others),
             style="bold cyan" if name == "final" else "cyan" if name == "retrieval" else "",
         )
     return table
+
+
+def _cell(figures: Mapping[str, Any], metric: str, part: str = "value") -> str:
+    """Another system's lists have no AUC and no value."""
+    return figure(figures.get(metric, {}).get(part), metric)
 
 
 def plain_table(*columns: Column) -> Table:

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from recsys.evaluation.uncertainty import FEWEST_USERS
-from recsys.pipelines.reporting.wording import MAIN_METRIC, counted, label
+from recsys.pipelines.reporting import objectives
+from recsys.pipelines.reporting.wording import counted, gain, label, printable
 from recsys.serving.registry.gate import loss_of
 
 Metrics = Mapping[str, Any]
@@ -30,7 +31,21 @@ RULES = {
     "popular": "what most people have ever chosen",
     "shared_baskets": "what was most often in the same basket",
     "most_active": "the customers who were most active lately",
+    "click_rate": "what was chosen most often when it was shown",
+    "recent_click_rate": "what was chosen most often when shown in the last hours",
+    "recent_clicks": "what had the most clicks in the last hours",
+    "item_rating": "what others gave the item",
+    "biases": "the item's usual rating, moved by how kindly the customer rates",
+    "own_in_context": "what the customer chose at such moments before",
+    "popular_in_context": "what most people choose at such moments",
 }
+RULES_BY_KIND = {
+    "popular": "what has the event “{}” most often",
+    "again": "the items with which the customer had the event “{}” before",
+    "pending": "the customer's items that have not reached “{}”, the furthest along first",
+    "latest": "the customer's latest items that have not reached “{}”",
+}
+"""By how their names begin. The rest of a name is the kind of event."""
 MOSTLY = 0.5
 """Lists with a larger share of known items are more a reminder than a recommendation."""
 
@@ -43,13 +58,24 @@ class Decision(NamedTuple):
 
 
 class Row(NamedTuple):
-    """One row of a site."""
+    """One row of a site, or one objective."""
 
     name: str
     purpose: str
     served: str
     result: Metrics
     advice: str
+    options: str = ""
+
+
+def meaning(rule: str) -> str:
+    """Empty for a rule of the user's own.
+
+    >>> meaning("popular_add_to_cart"), meaning("well_liked")
+    ('what has the event “add to cart” most often', '')
+    """
+    how, _, kind = rule.partition("_")
+    return RULES.get(rule) or RULES_BY_KIND.get(how, "").format(printable(kind.replace("_", " ")))
 
 
 def described(system: str) -> str:
@@ -57,8 +83,8 @@ def described(system: str) -> str:
     >>> described("ranker"), described("trending")
     ('the trained model', 'the simple rule Trending (what many people chose lately)')
     """
-    meaning = f" ({RULES[system]})" if system in RULES else ""
-    return MODELS.get(system) or f"the simple rule {label(system)}{meaning}"
+    what = f" ({meaning(system)})" if meaning(system) else ""
+    return MODELS.get(system) or f"the simple rule {label(system)}{what}"
 
 
 def decision(metrics: Metrics) -> Decision:
@@ -87,7 +113,7 @@ def decision(metrics: Metrics) -> Decision:
 
 
 def rows(metrics: Metrics) -> list[Row]:
-    results = {"for you": {**metrics, "metric": MAIN_METRIC}, **metrics.get("placements", {})}
+    results = {"for you": metrics, **metrics.get("placements", {})}
     return [
         Row(
             name.capitalize(),
@@ -100,19 +126,45 @@ def rows(metrics: Metrics) -> list[Row]:
     ]
 
 
-def _advice(result: Metrics) -> str:
+def objective_rows(metrics: Metrics) -> list[Row]:
+    return [
+        Row(name, purpose, described(result["served"]["name"]), result, _advice(result, "it"), how)
+        for name, purpose, how, result in objectives.others(metrics)
+    ]
+
+
+def _advice(result: Metrics, it: str = "the row") -> str:
+    is_rule = result["served"]["name"] not in MODELS
+    if result["verdict"] == "worse" and is_rule:
+        return f"The model lost, so the rule took its place. Use {it}, and expect no more of it."
     if result["verdict"] == "worse":
-        return "The model lost, so the rule took its place. Use the row, and expect no more of it."
-    if result["served"]["name"] not in MODELS:
-        return "Use the row, but expect no more than from that rule: the model adds nothing here."
+        return f"The model lost, and is still served. Train in full before you use {it}."
+    if is_rule:
+        return f"Use {it}, but expect no more than from that rule: the model adds nothing here."
     if result["verdict"] == "unclear":
-        return "Try the row on some customers first: the model may be no better than the rule."
-    return "Use the row."
+        return f"Try {it} on some customers first: the model may be no better than the rule."
+    return f"Use {it}."
+
+
+def beside_the_rule(result: Metrics) -> str:
+    """What ends a sentence about some lists."""
+    share = gain(result)
+    by = "" if share is None else f" by {abs(share):.0%}"
+    return {
+        "better": f"beat the best simple rule{by}",
+        "worse": f"lose to a simple rule{by}",
+        "unclear": "show no proven gain over a simple rule",
+    }[result["verdict"]]
 
 
 def what_customers_see(metrics: Metrics) -> Iterator[str]:
-    yield f"Their For you list comes from {described(metrics['served']['name'])}."
-    if not metrics["repeats"]:
+    objective, context = objectives.own_objective(metrics), objectives.tasks_of(metrics).context
+    aim = f", and aims at {objectives.aim(objective)}" if objective.kind or objective.value else ""
+    yield f"Their For you list comes from {described(metrics['served']['name'])}{aim}."
+    if context:
+        names = printable(" and the ".join(each.name for each in context))
+        yield f"It changes with the {names}, if your site passes that on."
+    if not objective.repeats and not objective.seen_kinds:
         yield "It holds only items that are new to them."
     elif own := metrics.get("own_items"):
         yield (
@@ -121,8 +173,9 @@ def what_customers_see(metrics: Metrics) -> Iterator[str]:
         )
     else:
         yield "It may hold their own earlier items."
-    fallback = "trending" if metrics["data"]["first_time"] else "popular"
-    yield f"Somebody unknown gets {RULES[fallback]}."
+    best = objective.best_items
+    fallback = "popular" if best == "trending" and not metrics["data"]["first_time"] else best
+    yield f"Somebody unknown gets {meaning(fallback)}{', weighed by value' if objective.value else ''}."
 
 
 def what_to_watch(metrics: Metrics) -> Iterator[str]:
@@ -136,4 +189,7 @@ def what_to_watch(metrics: Metrics) -> Iterator[str]:
     ):
         if names := [row.name for row in rows(metrics)[1:] if row.result["verdict"] == verdict]:
             yield f"{text}: {', '.join(names)}."
+    lost = [row.name for row in objective_rows(metrics) if row.result["verdict"] == "worse"]
+    if lost:
+        yield f"The model lost to a simple rule for the objectives: {'; '.join(lost)}."
     yield "Past events cannot show how people react to new lists: test sales with live customers."

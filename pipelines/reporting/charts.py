@@ -1,7 +1,9 @@
-"""The report's charts, as SVG to inline. They hold only our own labels, never a user's text."""
+"""The report's charts, as SVG to inline. Of a user's text, they hold only the kinds of event."""
 
 import io
 import re
+import textwrap
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -12,7 +14,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from recsys.pipelines.reporting.wording import MAIN_METRIC, figure, label, ordered_systems
+from recsys.pipelines.reporting import wording
+from recsys.pipelines.reporting.wording import MAIN_METRIC, figure, label
 
 INK, FAINT, RULE = "#1c2430", "#5b6675", "#e2e6ec"
 COLOURS = {"final": "#1f5fbf", "retrieval": "#8db3e8"}
@@ -40,7 +43,8 @@ def draw_charts(metrics: Mapping[str, Any]) -> dict[str, Markup]:
     """Each chart for which there are figures, by its name."""
     charts: dict[str, Markup] = {}
     if metrics["users"]:
-        with chart_axes(charts, "quality", "NDCG@10 of each system", 0.25) as axes:
+        title = f"{wording.measure(wording.decisive(metrics))} of each system"
+        with chart_axes(charts, "quality", title, 0.36) as axes:
             _bars(axes, metrics)
     for name in ("retrieval", "ranker"):
         points = [point for point in metrics["curves"][name] if point["phase"] == "train"]
@@ -60,7 +64,12 @@ def chart_axes(
 ) -> Iterator[Axes]:
     """What is drawn on these axes becomes `charts[name]`."""
     # The salt keeps the ids of one chart apart from the others', and the same in every run.
-    with matplotlib.style.context(["default", STYLE | {"svg.hashsalt": name}]):
+    with (
+        matplotlib.style.context(["default", STYLE | {"svg.hashsalt": name}]),
+        warnings.catch_warnings(),
+    ):
+        # The browser draws the text, with its own fonts.
+        warnings.filterwarnings("ignore", "Glyph .* missing")
         canvas, text = Figure(figsize=(5.4, 2.7)), io.StringIO()
         yield canvas.add_axes((left, 0.17, 0.98 - left, 0.8))
         blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))
@@ -73,16 +82,19 @@ def chart_axes(
 
 
 def _bars(axes: Axes, metrics: Mapping[str, Any]) -> None:
-    names = ordered_systems(metrics)
-    figures = [metrics["systems"][name][MAIN_METRIC] for name in names]
+    names, metric = wording.ordered_systems(metrics), wording.decisive(metrics)
+    figures = [metrics["systems"][name][metric] for name in names]
     values, lows, highs = ([each[key] for each in figures] for key in ("value", "low", "high"))
     places = range(len(names))
     axes.barh(places, values, 0.62, color=[COLOURS.get(name, BASELINE) for name in names])
     axes.hlines(places, lows, highs, color=INK, linewidth=1.2)
     for place, value, high in zip(places, values, highs, strict=True):
-        axes.annotate(figure(value), (high, place), (5, 0), textcoords="offset points", va="center")
-    axes.set_yticks(places, [label(name, final="For you") for name in names], color=INK)
-    axes.set(xlim=(0, 1.2 * max(highs) or 1), ylim=(len(names) - 0.4, -0.6), xlabel="NDCG@10")
+        text = figure(value, metric)
+        axes.annotate(text, (high, place), (5, 0), textcoords="offset points", va="center")
+    labels = [textwrap.shorten(label(name, "For you"), 26, placeholder="…") for name in names]
+    axes.set_yticks(places, labels, color=INK)
+    axes.set(xlim=(0, 1.25 * max(highs) or 1), ylim=(len(names) - 0.4, -0.6))
+    axes.set_xlabel(wording.measure(metric))
     axes.xaxis.set_major_locator(MaxNLocator(4))
     axes.grid(axis="x")
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import jinja2
 
-from recsys.pipelines.reporting import advice, wording
+from recsys.pipelines.reporting import advice, objectives, wording
 from recsys.pipelines.reporting.data_facts import data_facts, left_out_notices
-from recsys.pipelines.reporting.wording import MAIN_METRIC, label
+from recsys.pipelines.reporting.wording import label
 from recsys.serving.registry.gate import loss_of
 from recsys.storage import replacing
 
@@ -23,7 +23,7 @@ def write_report(path: Path, metrics: Mapping[str, Any]) -> None:
         metrics,
         advice=advice,
         left_out=left_out_notices(metrics["data"]),
-        gain=_gain(metrics),
+        objectives=objectives,
         systems=wording.ordered_systems(metrics),
         charts=draw_charts(metrics),
         facts=data_facts(metrics["data"]),
@@ -54,7 +54,7 @@ def _render(name: str, metrics: Mapping[str, Any], **more: object) -> str:
         run=metrics,
         words=wording,
         headline=headline(metrics),
-        placements=wording.placement_rows(metrics),
+        placements=wording.placement_rows(metrics) + objectives.table_rows(metrics),
         notices=list(dict.fromkeys(notices)),
         **more,
     )
@@ -66,11 +66,3 @@ def headline(metrics: Mapping[str, Any]) -> str:
     if loss := loss_of(metrics):
         return f"The model loses to a baseline: {label(loss['baseline'])}"
     return "It is not clear that the model beats the baselines"
-
-
-def _gain(metrics: Mapping[str, Any]) -> float | None:
-    """The final list's lead, as a share of the best baseline's quality."""
-    if not (comparison := metrics["comparison"]):
-        return None
-    baseline = metrics["systems"][comparison["baseline"]][MAIN_METRIC]["value"]
-    return comparison["difference"]["value"] / baseline if baseline else None

@@ -17,6 +17,8 @@ METRICS = {
     "novelty@10": "Novelty",
 }
 MAIN_METRIC = "ndcg@10"
+VALUE, AUC, RMSE = "value@10", "auc", "rmse"
+"""Only for an objective with a value, for shown lists, and for ratings."""
 
 # Control characters, line separators, overrides of writing direction, and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -34,7 +36,7 @@ def printable(text: object) -> str:
 def label(system: str, final: str = "Final list") -> str:
     """A system's or a candidate source's name in a table."""
     name = final if system == "final" else _LABELS.get(system) or system_name(system)
-    return name[:1].upper() + name[1:]
+    return printable(name[:1].upper() + name[1:])
 
 
 def counted(count: int, noun: str) -> str:
@@ -50,7 +52,38 @@ def figure(value: float | None, metric: str = MAIN_METRIC) -> str:
         return "-"
     if metric in ("coverage@10", "hit_rate@10", "recall@10"):
         return f"{value:.1%}"
-    return f"{value:.1f}" if metric == "novelty@10" else f"{value:.4f}"
+    return format(value, {"novelty@10": ".1f", VALUE: ",.2f"}.get(metric, ".4f"))
+
+
+def measure(metric: str) -> str:
+    """
+    >>> measure("ndcg@10"), measure("precision@100"), measure("rmse")
+    ('NDCG@10', 'Precision@100', 'RMSE')
+    """
+    stem, at, depth = metric.partition("@")
+    return f"{METRICS.get(metric, stem.capitalize())}@{depth}" if at else metric.upper()
+
+
+def measures(result: Mapping[str, Any]) -> dict[str, str]:
+    """The figures that the final list has, with their names. The first gives the verdict."""
+    every = {VALUE: "Value", MAIN_METRIC: METRICS[MAIN_METRIC], AUC: "AUC"} | METRICS
+    return {metric: name for metric, name in every.items() if metric in result["systems"]["final"]}
+
+
+def decisive(result: Mapping[str, Any]) -> str:
+    return result.get("metric") or next(iter(measures(result)))
+
+
+def is_on_shown_lists(result: Mapping[str, Any]) -> bool:
+    return AUC in result["systems"]["final"]
+
+
+def gain(result: Mapping[str, Any]) -> float | None:
+    """The difference from the best baseline, as a share of that one's figure."""
+    if not (comparison := result["comparison"]):
+        return None
+    baseline = result["systems"][comparison["baseline"]][decisive(result)]["value"]
+    return comparison["difference"]["value"] / baseline if baseline else None
 
 
 def signed_interval(difference: Interval) -> str:
@@ -77,9 +110,14 @@ def duration(seconds: float) -> str:
 
 def ordered_systems(result: Mapping[str, Any]) -> list[str]:
     """Our two, and then the others, best first."""
-    systems = result["systems"]
-    baselines = [name for name in systems if name not in OURS]
-    return [*OURS, *sorted(baselines, key=lambda name: -(systems[name][MAIN_METRIC]["value"] or 0))]
+    systems, metric = result["systems"], decisive(result)
+
+    def place(name: str) -> float:
+        value = systems[name].get(metric, {}).get("value") or 0
+        return value if metric == RMSE else -value
+
+    baselines = sorted((name for name in systems if name not in OURS), key=place)
+    return [*(name for name in OURS if name in systems), *baselines]
 
 
 def period(data: Mapping[str, Any]) -> str | None:
@@ -91,8 +129,9 @@ def period(data: Mapping[str, Any]) -> str | None:
 
 def judged_on(result: Mapping[str, Any]) -> str:
     """The events on which the figures were measured."""
+    is_shown = is_on_shown_lists(result)
     if result["window"] == "later":
-        return "events after training"
+        return f"{'the lists shown' if is_shown else 'events'} after training"
     split = result["split"]
     start = split[f"{result['window']}_from"]
     events = "each user's last event"
@@ -101,7 +140,9 @@ def judged_on(result: Mapping[str, Any]) -> str:
         span = f"{days:.3g} days" if days >= 2 else f"{days * 24:.3g} hours"
         events = f"the last {span}, from {start[:10]}"
         hours = split.get("horizon_hours")
-        if split.get("requests") == "next_basket":
+        if is_shown:
+            events = f"the lists shown in {events}"
+        elif split.get("requests") == "next_basket":
             events = f"the next event of sessions in {events}"
         elif hours and hours < 23.99 * days:
             events = f"the next {hours:.3g} hours at moments in {events}"
@@ -133,6 +174,8 @@ def conclusion(result: Mapping[str, Any]) -> str:
         why = "no rival led it by more than noise on validation"
     if "ranker" not in scores:
         why = "there were too few validation users to train a ranker"
+    elif scores.get(name, 0) < max(scores.values()):
+        why = "validation showed nothing to be clearly better"
     is_rival = result["users"] and name == result["comparison"]["baseline"]
     if is_rival and result["verdict"] == "worse":
         why = "the list that validation chose lost to it"
@@ -146,7 +189,7 @@ def conclusion(result: Mapping[str, Any]) -> str:
             "worse": f", but it does not hold up on {events}",
             "unclear": f", but {events} cannot confirm a lead",
         }[result["verdict"]]
-    return f"{choice}. {result['verdict_text']}"
+    return printable(f"{choice}. {result['verdict_text']}")
 
 
 def update_lines(update: Mapping[str, Any]) -> dict[str, str]:
@@ -172,7 +215,7 @@ def update_lines(update: Mapping[str, Any]) -> dict[str, str]:
 
 
 class PlacementRow(NamedTuple):
-    """One row of a site beside its best baseline, as cells of a table."""
+    """One row of a site, or one objective, beside its best baseline, as cells of a table."""
 
     name: str
     served: str
@@ -184,20 +227,19 @@ class PlacementRow(NamedTuple):
 
 
 def placement_rows(result: Mapping[str, Any]) -> list[PlacementRow]:
-    rows = []
-    for name, each in result.get("placements", {}).items():
-        metric, systems = each["metric"], each["systems"]
-        baseline = each["comparison"]["baseline"] if each["comparison"] else None
-        stem, _, depth = metric.partition("@")
-        rows.append(
-            PlacementRow(
-                name=name.capitalize(),
-                served=label(each["served"]["name"]),
-                measure=f"{METRICS.get(metric, stem.capitalize())}@{depth}",
-                ours=figure(systems["final"][metric]["value"] if baseline else None),
-                baseline=label(baseline) if baseline else "",
-                theirs=figure(systems[baseline][metric]["value"] if baseline else None),
-                verdict=each["verdict"],
-            )
-        )
-    return rows
+    placements = result.get("placements", {})
+    return [placement_row(name.capitalize(), each) for name, each in placements.items()]
+
+
+def placement_row(name: str, result: Mapping[str, Any]) -> PlacementRow:
+    metric, systems = result["metric"], result["systems"]
+    baseline = result["comparison"]["baseline"] if result["comparison"] else None
+    return PlacementRow(
+        name=name,
+        served=label(result["served"]["name"]),
+        measure=measure(metric),
+        ours=figure(systems["final"][metric]["value"] if baseline else None, metric),
+        baseline=label(baseline) if baseline else "",
+        theirs=figure(systems[baseline][metric]["value"] if baseline else None, metric),
+        verdict=result["verdict"],
+    )

@@ -3,6 +3,7 @@
 TensorBoard sorts its groups of charts by name and opens the first two, hence the numbers.
 """
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -17,8 +18,11 @@ from recsys.callbacks.writing import summaries, weights
 from recsys.callbacks.writing.events import EventWriter
 from recsys.evaluation.metrics import NDCG
 from recsys.evaluation.results import RunMetrics, system_name
+from recsys.pipelines.reporting import objectives
+from recsys.pipelines.reporting.wording import measure
 
 QUALITY, LOSS = "1. Does it beat the baselines?", "2. Is it learning?"
+OBJECTIVES = "3. Other objectives"
 _QUALITY = (
     "NDCG@10 of {}, on validation users, after each epoch. The line `model` should rise above "
     "the flat one. The verdict comes from later test events: see the chart of what is served."
@@ -36,6 +40,11 @@ DESCRIPTIONS = {
     },
 }
 """By the fit's `log_name`. Only these fits have charts here."""
+
+
+def _run_of(baseline: str) -> str:
+    """It becomes a folder, and may hold a kind of event, which is the user's text."""
+    return "best_baseline/" + re.sub(r"\W", "_", baseline)[:60]
 
 
 class FitLogger(SafeTensorBoard):
@@ -89,17 +98,23 @@ class Board:
             others = {name: each[NDCG] for name, each in baselines.items() if name != "retrieval"}
             if others:
                 best = max(others, key=others.__getitem__)
-                plot(f"best_baseline/{best}", QUALITY, "NDCG@10", others[best])
+                plot(_run_of(best), QUALITY, "NDCG@10", others[best])
 
     def log_served(self, metrics: RunMetrics) -> None:
-        """The first chart: its title says what is served, and its two flat lines are the test."""
-        if not (comparison := metrics["comparison"]):
+        """A chart for each verdict. Its title says what is served; its flat lines are the test."""
+        self._plot_verdict(f"{QUALITY}/Being served", metrics)
+        for each in objectives.others(metrics):
+            self._plot_verdict(f"{OBJECTIVES}/{each.name.replace('/', ' ')}", each.result)
+
+    def _plot_verdict(self, title: str, result: Mapping[str, Any]) -> None:
+        if not (comparison := result["comparison"]):
             return
-        tag = f"{QUALITY}/Being served: {system_name(metrics['served']['name'])}"
-        text = f"NDCG@10 on held-out events. {metrics['verdict_text']} {metrics['served']['text']}"
-        rival = comparison["baseline"]
-        for run, system in (("model", "final"), (f"best_baseline/{rival}", rival)):
-            value = metrics["systems"][system][NDCG]["value"] or 0.0
+        rival, metric, served = comparison["baseline"], comparison["metric"], result["served"]
+        unit = "" if metric == NDCG else f" ({measure(metric)})"
+        tag = f"{title}: {system_name(served['name'])}{unit}"
+        text = f"{measure(metric)} on held-out events. {result['verdict_text']} {served['text']}"
+        for run, system in (("model", "final"), (_run_of(rival), rival)):
+            value = result["systems"][system][metric]["value"] or 0.0
             for step in (1, 2):
                 self._plot(run, tag, summaries.escape_markdown(text), value, step)
 

@@ -11,11 +11,12 @@ from recsys.callbacks.writing.events import EventWriter, escape_markdown
 from recsys.callbacks.writing.projector import write_projection
 from recsys.config.root import flat_settings
 from recsys.data.arrays import find, pair_keys
-from recsys.data.event_kinds import event_kind
+from recsys.data.event_kinds import event_names
 from recsys.data.periods import SplitDataset
 from recsys.evaluation.group_scores import mean_score
 from recsys.evaluation.metrics import NDCG, RECALL, K
 from recsys.evaluation.results import NamedItem, OwnItems, RunMetrics, Sample
+from recsys.pipelines.reporting import objectives
 from recsys.pipelines.training.board import Board
 from recsys.serving.engine.rules import ListOptions
 from recsys.serving.engine.service import Service
@@ -33,7 +34,9 @@ VALIDATION = f"validation/{NDCG}"
 def describe_lists(data: SplitDataset, service: Service) -> dict[str, Any]:
     """The part of `metrics.json` that says what users will get."""
     facts = {"samples": _sample_lists(data, service), "newcomers": _newcomers(data)}
-    return facts | ({"own_items": _own_items(data, service)} if data.repeats else {})
+    own = service.pipeline.objective
+    may_repeat = own.repeats or own.seen_kinds
+    return facts | ({"own_items": _own_items(data, service)} if may_repeat else {})
 
 
 def _own_items(data: SplitDataset, service: Service) -> OwnItems:
@@ -65,7 +68,7 @@ def _sample_lists(data: SplitDataset, service: Service) -> list[Sample]:
     for place, user in enumerate(ids.to_pylist()):
         events = requests.histories.take(np.array([place]))
         latest = events.select(events.last_of_each_item()).latest(SHOWN_EVENTS)
-        kinds = [event_kind(weight, data.schema.weighting) for weight in latest.weight.tolist()]
+        kinds = event_names(latest, data.schema)
         real = lists["request"] == place
         rows = lists["row"][real]
         named = zip(_named(data, rows), lists["score"][real], rows.tolist(), strict=True)
@@ -89,8 +92,7 @@ def log_summaries(board: Board, data: SplitDataset, service: Service, metrics: R
     """Like all logging, this never raises."""
     writer = board.writer("summary")
     with writer.notices.catching("the run's summary"):
-        verdict = f"{metrics['verdict_text']} {metrics['served']['text']}"
-        writer.text("1. Verdict", escape_markdown(verdict))
+        writer.text("1. Verdict", "\n\n".join(map(escape_markdown, _verdicts(metrics))))
         board.log_served(metrics)
         for place, sample in enumerate(metrics["samples"], 1):
             writer.text(f"sample_lists/{place}", _markdown(sample))
@@ -101,6 +103,13 @@ def log_summaries(board: Board, data: SplitDataset, service: Service, metrics: R
         rows = np.argsort(-catalogue.item_scores("popular"), kind="stable")[:PROJECTED_ITEMS]
         write_projection(writer, "items", catalogue.vectors(rows), _labels(data, rows))
     board.log_skipped()
+
+
+def _verdicts(metrics: RunMetrics) -> Iterator[str]:
+    yield f"{metrics['verdict_text']} {metrics['served']['text']}"
+    yield from (f"{name}: {line}" for name, line in objectives.facts(metrics).items())
+    for name, _, _, result in objectives.others(metrics):
+        yield f"{name}: {result['verdict_text']} {result['served']['text']}"
 
 
 def _named(data: SplitDataset, rows: np.ndarray) -> list[NamedItem]:

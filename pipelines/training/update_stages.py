@@ -21,7 +21,7 @@ from recsys.data.tasks import Objective
 from recsys.evaluation import pooling
 from recsys.evaluation.comparison import compare
 from recsys.evaluation.later import update_holdout
-from recsys.evaluation.metrics import NDCG, accuracy
+from recsys.evaluation.metrics import accuracy
 from recsys.evaluation.objectives import objective_result
 from recsys.evaluation.results import (
     Comparison,
@@ -130,10 +130,11 @@ def _test(
     scored, holdout = next(zip(found.values(), holdouts.values(), strict=True))
     once = holdout.one_for_each_user()
     quality = {
-        name: accuracy(lists, holdout.truth)[NDCG][once] for name, lists in scored.lists.items()
+        name: (accuracy(lists, holdout.truth) | scored.figures[name])[scored.metric][once]
+        for name, lists in scored.lists.items()
     }
-    user_ids = data.users.column(0).take(holdout.users[once])
-    scores = pooling.with_scores(state.scores, state.lineage.updates + 1, user_ids, quality)
+    user_ids, number = data.users.column(0).take(holdout.users[once]), state.lineage.updates + 1
+    scores = pooling.with_scores(state.scores, number, user_ids, quality, scored.metric)
     examples = {scenario: each.examples for scenario, each in found.items()}
     return compare(scored, holdout, catalogue, pooling.REMEDY), scores, objectives, examples
 

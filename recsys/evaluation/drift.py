@@ -10,7 +10,6 @@ from recsys.data.extension import NEW, ExtendedLog
 from recsys.data.histories import Histories
 from recsys.data.periods import SplitDataset
 from recsys.data.time_scales import DAY
-from recsys.evaluation.metrics import NDCG
 from recsys.evaluation.results import Drift, Pooled
 from recsys.evaluation.uncertainty import FEWEST_USERS
 from recsys.messages import listing
@@ -52,7 +51,7 @@ class Lineage(Record):
         data, lead = metrics["data"], None
         if metrics["verdict"] == "better":
             comparison = metrics["comparison"]
-            baseline = metrics["systems"][comparison["baseline"]][NDCG]["value"]
+            baseline = metrics["systems"][comparison["baseline"]][comparison["metric"]]["value"]
             lead = _share(comparison["difference"]["value"], baseline)
         events = data["successes"] + data["dislikes"]
         return cls(events=events, end=end, event_kinds=(*data["event_weights"],), lead=lead)

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys.data.split import ENOUGH_USERS
-from recsys.evaluation.metrics import NDCG
+from recsys.evaluation.metrics import NDCG, VERDICT_METRICS
 from recsys.evaluation.results import Comparison, Pooled
 from recsys.evaluation.uncertainty import intervals, verdict
 
@@ -27,17 +27,21 @@ _KEYS = ("update", "group", "requests")
 
 
 def with_scores(
-    earlier: pa.Table | None, update: int, user_ids: pa.Array, quality: Mapping[str, np.ndarray]
+    earlier: pa.Table | None,
+    update: int,
+    user_ids: pa.Array,
+    quality: Mapping[str, np.ndarray],
+    metric: str = NDCG,
 ) -> pa.Table:
     """The scores that count now: this update's, and the latest others until there are enough.
 
-    `quality` has each system's NDCG for each of `user_ids`.
+    `quality` has each system's `metric` for each of `user_ids`.
     """
     groups = np.array([zlib.crc32(user.encode()) % GROUPS for user in user_ids.to_pylist()], int)
     used, places = np.unique(groups, return_inverse=True)
     keys = np.full(len(used), update), used, np.bincount(places)
     sums = {name: np.bincount(places, values).astype(float) for name, values in quality.items()}
-    scores = pa.table(dict(zip(_KEYS, keys, strict=True)) | sums)
+    scores = pa.table(dict(zip(_KEYS, keys, strict=True)) | sums, metadata={"metric": metric})
     if earlier is not None:
         scores = pa.concat_tables([scores, earlier]).combine_chunks()
     ago = update - scores["update"].to_numpy()
@@ -60,12 +64,14 @@ def pooled(scores: pa.Table) -> Pooled | None:
         (name for name in sums if name not in ("final", "retrieval")), key=means.__getitem__
     )
     difference = intervals({"": sums["final"] - sums[rival]})[""]
+    # The scores of an earlier release do not name theirs.
+    metric = (scores.schema.metadata or {}).get(b"metric", NDCG.encode()).decode()
     return {
         "updates": len(pc.unique(scores["update"])),
         "requests": requests,
         "users": len(used),
         "systems": means,
-        "comparison": {"baseline": rival, "metric": NDCG, "difference": difference},
+        "comparison": {"baseline": rival, "metric": metric, "difference": difference},
     }
 
 
@@ -73,7 +79,9 @@ def pooled_verdict(today: Comparison, pool: Pooled | None) -> dict[str, Any]:
     """Today's verdict stands if it is all there is, or if it is `worse`: a break must not wait."""
     if pool is None or pool["requests"] == today["users"] or today["verdict"] == "worse":
         return {}
-    lead = pool["comparison"]
-    word, sentence = verdict(lead["difference"], lead["baseline"], pool["users"], REMEDY)
+    lead, label = pool["comparison"], VERDICT_METRICS[pool["comparison"]["metric"]]
+    word, sentence = verdict(
+        lead["difference"], lead["baseline"], pool["users"], REMEDY, metric=label
+    )
     scope = f"With the new events of earlier updates, {pool['updates']} in all"
     return {"verdict": word, "verdict_text": f"{scope}: {sentence[0].lower()}{sentence[1:]}"}

@@ -55,14 +55,27 @@ def explain(group: RequestGroup, selection: Selection) -> tuple[IntArray, IntArr
         listed = pair_keys(group.users[:, None], rows)
         last = events.last_feedback()
         tell(np.isin(listed, last.keys()[last.weight > 0]), "viewed_before", rows)
-        if means_bought(weighting):
+        # In a log of impressions, an event without a kind is a click.
+        is_click = group.searches.model.config.tasks.impressions and not weighting.events
+        if means_bought(weighting) and not is_click:
             tell(np.isin(listed, own_items(events, weighting).keys()), "bought_before", rows)
-    if (boost := group.searches.log_boost) is not None and group.searches.qualifying:
+    if (boost := factors(group).get("boost")) is not None and group.searches.qualifying:
         usual = np.median(boost[group.searches.allowed])
         tell(boost[rows] - usual > np.maximum(lifts, LIFT), "boosted")
     if selection.reserved is not None:
         tell(selection.reserved, "reserved")
     return reasons, causes
+
+
+def factors(group: RequestGroup) -> dict[str, FloatArray]:
+    """What the objective's `value` and the caller's `boost` add to each row's score, if any."""
+    both = group.searches.log_boost
+    if both is None:
+        return {}
+    values = group.searches.catalogue.log_values(group.objective) if group.objective else None
+    if values is None:
+        return {"boost": both}
+    return {"value": values} | ({"boost": both - values} if (both != values).any() else {})
 
 
 def _placing_sources(group: RequestGroup, selection: Selection) -> tuple[IntArray, FloatArray]:

@@ -9,7 +9,7 @@ from recsys.data.arrays import BoolArray, IntArray
 from recsys.serving.bundle.model import Ranked
 from recsys.serving.engine.limits import ListLimits
 from recsys.serving.engine.pipeline import RecommendationPipeline, ruled_out
-from recsys.serving.engine.reasons import personal_lift, signal_of
+from recsys.serving.engine.reasons import factors, personal_lift, signal_of
 from recsys.serving.engine.request_group import RequestGroup
 from recsys.serving.engine.rules import ListOptions, Rules
 from recsys.serving.engine.search import permitted
@@ -47,8 +47,9 @@ class Trace:
     limit: str | None = None
     """For the outcome `limit`, the column of `max_per`. None stands for `max_repeats`."""
     lifts: dict[str, float] = field(default_factory=dict)
-    """What `personal`, `counts` and `boost` add to the log of its chance. The first two compare
-    with the average candidate, and are known only where the scores are a ranker's logits."""
+    """What `personal`, `counts`, `value` and `boost` add to its score, which is a logarithm. The
+    first two compare with the average candidate, and are known only for a ranker's logits. The
+    objective's `value` compares with the median item."""
     candidates: int = 0
     sources: tuple[SourceView, ...] = ()
 
@@ -67,23 +68,28 @@ def trace(
     earned = selection.scores[0][(selection.rows[0] >= 0) & ~_reserved(selection)]
     outcome, limit = _outcome(pipeline, group, options, selection, row, score)
     found = Trace(outcome, group.served, rank, score, min(earned.tolist(), default=None), limit)
-    if (boost := group.searches.log_boost) is not None:
-        found.lifts["boost"] = float(boost[row])
+    for name, terms in factors(group).items():
+        usual = np.median(terms[group.searches.allowed]) if name == "value" else 0
+        found.lifts[name] = float(terms[row] - usual)
     pools = [pool.ranked for pool in selection.pools if pool.ranked is not None]
     if alone.ranked is None:
         return found
-    if group.served in ("ranker", "blend"):
+    is_rating = group.objective is not None and group.objective.task == "rating"
+    if group.served in ("ranker", "blend") and not is_rating:
         found.lifts.update(_lifts(group, alone.ranked, row))
     rivals = int(((pools[0].rows >= 0) & (pools[0].rows != row)).sum())
     return replace(found, candidates=rivals + 1, sources=_sources(group, pools, alone.ranked, row))
 
 
 def _removal(pipeline: RecommendationPipeline, group: RequestGroup, row: int) -> Outcome | None:
-    cart, repeats = group.requests.cart, pipeline.catalogue.model.config.repeats
+    cart, objective, catalogue = group.requests.cart, pipeline.objective, pipeline.catalogue
     # The keys of the first request's pairs are their rows.
-    is_seen = row in ruled_out(group.seen, pipeline.rules.seen, repeats)
+    is_seen = row in group.eligible.banned and row in ruled_out(
+        objective.seen(group.seen), pipeline.rules.seen, objective.repeats
+    )
+    is_upcoming = catalogue.is_upcoming is not None and catalogue.is_upcoming[row]
     rules: dict[Outcome, bool] = {
-        "not_offered": not pipeline.catalogue.listed[row],
+        "not_offered": is_upcoming or not catalogue.listed[row],
         "cart": cart is not None and row in cart.rows,
         "where": not pipeline.items.allowed[row],
         "disliked": is_seen and row in ruled_out(group.seen, "auto", repeats=True),
@@ -149,6 +155,7 @@ def _sources(
         value = signal_of(group, source, alone)[alone.rows == row][0]
         place = 1 + int((signal_of(group, source, pools[0])[is_rival] > value).sum())
         knows = value > 0 or source.kind in ("nearest", "new")
-        if proposed or source.kind != "new":
+        is_asked = source.is_shared or source.name == group.searches.fallback
+        if proposed or (is_asked and source.kind != "new"):
             views.append(SourceView(source.name, proposed, place if knows else None))
     return tuple(views)

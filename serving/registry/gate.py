@@ -25,7 +25,7 @@ class Loss(TypedDict):
     baseline: str
     final: float
     rival: float
-    """The NDCG@10 of the final list, and that of the baseline."""
+    """The final list's figure and the baseline's: NDCG@10, or the value if the run has one."""
     low: float
     high: float
     """The interval of their difference."""
@@ -39,7 +39,7 @@ class Coverage(TypedDict):
 
 
 def check_gate(new: Manifest, live: Manifest | None) -> None:
-    faults = [*_quality(new.metrics), *_recall(new), *_events(new.metrics, live)]
+    faults = [*_quality(new), *_recall(new), *_events(new.metrics, live)]
     if live is not None:
         faults += [*_data(new.metrics, live.metrics), *_coverage(new.metrics, live.metrics)]
     if faults:
@@ -80,12 +80,13 @@ def coverage_tests(metrics: Metrics) -> list[Coverage]:
     return tests
 
 
-def _quality(metrics: Metrics) -> Iterator[str]:
-    if loss := loss_of(metrics):
+def _quality(manifest: Manifest) -> Iterator[str]:
+    if loss := loss_of(manifest.metrics):
+        metric = "value@10" if manifest.serving.objective().value else "ndcg@10"
         yield (
-            "It is clearly worse than the baseline {baseline}: ndcg@10 is {final:.4f} against "
+            "It is clearly worse than the baseline {baseline}: {metric} is {final:.4f} against "
             "{rival:.4f} (difference between {low:+.4f} and {high:+.4f})."
-        ).format(**loss)
+        ).format(**loss, metric=metric)
 
 
 def _recall(manifest: Manifest) -> Iterator[str]:

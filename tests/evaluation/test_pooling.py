@@ -1,5 +1,6 @@
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from recsys.errors import GateError
@@ -39,6 +40,16 @@ def test_days_with_too_few_users_give_a_verdict_together():
     assert pooled_verdict(UNCLEAR, pool)["verdict"] == "better"
     assert not pooled_verdict(UNCLEAR | {"verdict": "worse"}, pool)
     assert not pooled_verdict(UNCLEAR, pool_of(days[:1]))
+
+
+def test_scores_in_money_stay_so_through_their_file(tmp_path):
+    users, quality = pa.array(map(str, range(40))), {"final": np.ones(40), "popular": np.zeros(40)}
+    pq.write_table(with_scores(None, 1, users, quality, "value@10"), tmp_path / "scores")
+
+    pool = pooled(with_scores(pq.read_table(tmp_path / "scores"), 2, users, quality, "value@10"))
+
+    assert pool["comparison"]["metric"] == "value@10"
+    assert "the value of a top 10 differs by +1.0" in pooled_verdict(UNCLEAR, pool)["verdict_text"]
 
 
 def test_users_who_come_every_day_make_it_no_surer():

@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import recsys
-from recsys.pipelines.compare import why_not_comparable
+from recsys.pipelines.compare import _entries, _summary, why_not_comparable
 from tests.serving.jobs import copy_of, lists_of, succeeds
 
 
@@ -29,6 +29,16 @@ def test_runs_side_by_side(shop_run, tmp_path):
     assert [run["systems"] for run in result["runs"]] == [metrics["systems"]] * 2
     assert result["comparable"] and result["settings"] == {"seed": [0, 7]}
     assert result["overlap"] == [{"runs": [0, 1], "users": 800, "share": 1}]
+
+
+def test_runs_for_different_objectives_are_not_comparable(shop_run, tmp_path):
+    def for_money(folder, manifest):
+        manifest["serving"]["tasks"]["objectives"][0]["value"] = "price"
+
+    valued = copy_of(shop_run, tmp_path / "valued", for_money)
+    first, other = (next(_entries(run)) for run in (shop_run, valued))
+
+    assert _summary(other, first)["not_comparable"] == "made for different objectives"
 
 
 def test_a_store_shows_its_versions_over_time(shop_run, tmp_path):

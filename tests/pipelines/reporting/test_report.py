@@ -141,7 +141,7 @@ def test_the_users_plot_settings_neither_count_nor_change(metrics, tmp_path):
     ],
 )
 def test_what_is_served_and_the_verdict_are_one_statement(served, verdict, said, metrics):
-    scores = {"retrieval": 0.3, "trending": 0.2, "ranker": 0.1}
+    scores = {"retrieval": 0.3, "trending": 0.2, "ranker": 0.1, served: 0.4}
     metrics |= {"served": {"name": served, "validation": scores}, "verdict": verdict}
     metrics["comparison"]["baseline"] = "trending"
 

@@ -90,6 +90,16 @@ def test_an_updated_run(released, show, page):
     assert "An update tests only For you" in page.locator("#rows").inner_text()
 
 
+def test_purchases_and_impressions_are_on_the_first_screen(feed_run, show, page):
+    top = show(metrics_of(feed_run))
+
+    assert "Lists made for purchases" in top and "--set objective.event=purchase" in top
+    assert "It changes with the device" in top and "above one that was passed over" in top
+    for link in ("Other objectives", "Position and context"):
+        page.get_by_role("link", name=link).click()
+    assert page.get_by_text("Position 5").is_visible() and page.evaluate(CLIPPED) == []
+
+
 def test_own_items_and_first_visits_are_on_the_first_screen(shop_run, show):
     own = {"users": 2000, "places": 0.87, "nothing_new": 0.611}
 

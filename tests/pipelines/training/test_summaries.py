@@ -186,6 +186,9 @@ def test_text_projector_and_hparams(get, shop):
     assert list(texts) == ["summary"]
     run = texts["summary"][0]
     assert "Nothing was skipped" in get("text/text", run=run, tag="2. Not logged").json()[0]["text"]
+    assert "Purchase: The final" in get("text/text", run=run, tag="1. Verdict").json()[0]["text"]
+    charts = runs_of(get("scalars/tags").json())["model"][1]
+    assert sum(tag.startswith("3. Other objectives/") for tag in charts) == 3
     sample = get("text/text", run=run, tag="sample_lists/1").json()[0]["text"]
     assert sum(title in sample for title in titles) >= 10
     header, *labels = get("projector/metadata", run=run, name="items").text.splitlines()

@@ -5,7 +5,9 @@ import pyarrow as pa
 import pytest
 
 from recsys.data.histories import NO_TIME, Histories
+from recsys.serving.engine.pipeline import RecommendationPipeline
 from recsys.serving.engine.rules import ListOptions, Rules
+from recsys.serving.engine.service import Service
 from recsys.serving.engine.user_items import UserItems
 
 USER = "u017"
@@ -116,3 +118,40 @@ def test_the_lists_of_a_product_are_traced_too(shop_model, kind):
 
     assert [trace.rank for trace in traces] == [1, 2, 3, None, None]
     assert [trace.outcome for trace in traces[3:]] == ["outscored", "cart"]
+
+
+def test_what_is_only_in_the_cart_is_neither_seen_nor_bought_for_purchases(shop_model, traced):
+    service = shop_model._services.get(Rules(objective="purchase", seen="exclude"))
+    events = service.requests(pa.array([USER])).histories
+    bought = set(events.item[events.weight == 4])
+    carted = [row for row in events.item[events.weight == 2] if row not in bought]
+    item, own = service.catalogue.ids.take([carted[-1], min(bought)]).to_pylist()
+    only = UserItems(candidates=pa.array([[item]], pa.large_list(pa.string())))
+
+    (line,) = service.recommend_for(
+        pa.array([USER]), ListOptions(explain=True), only
+    ).lines.to_pylist()
+
+    assert (line["item_id"], line["reason"]) == (item, "viewed_before")
+    trace = traced(item, items=only, objective="purchase", seen="exclude")
+    assert trace.outcome == "listed"
+    assert [each.name for each in trace.sources if "popular_" in each.name] == ["popular_purchase"]
+    assert traced(own, objective="purchase", seen="exclude").outcome == "seen"
+
+
+@pytest.mark.parametrize("boost", [None, "if(price < 10, 1000, 1)"])
+def test_an_items_value_is_no_boost(boost, shop_model, items):
+    plain = shop_model._services.get(Rules())
+    pipeline = RecommendationPipeline(plain.catalogue, Rules(seen="exclude", boost=boost))
+    pipeline.objective = pipeline.objective.model_copy(update={"value": "price"})
+    pipeline.log_values = plain.catalogue.log_values(pipeline.objective)
+    service, options = Service(plain.bundle, pipeline), ListOptions(explain=True)
+
+    lines = service.recommend_for(pa.array([USER]), options).lines.to_pandas()
+    trace = service.trace(lines.item_id[0], service.requests(pa.array([USER])), options)
+
+    prices = items.price[lines.item_id].to_numpy()
+    is_boosted = (lines.reason == "boosted").to_numpy()
+    assert is_boosted.any() == bool(boost) == ("boost" in trace.lifts)
+    assert (prices[is_boosted] < 10).all()
+    assert np.exp(trace.lifts["value"]) == pytest.approx(prices[0] / items.price.median(), rel=0.01)
