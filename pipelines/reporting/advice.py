@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from recsys.evaluation.uncertainty import FEWEST_USERS
 from recsys.pipelines.reporting import objectives
-from recsys.pipelines.reporting.wording import counted, gain, label, printable
+from recsys.pipelines.reporting.wording import counted, label, printable
 from recsys.serving.registry.gate import loss_of
 
 Metrics = Mapping[str, Any]
@@ -146,17 +146,6 @@ def _advice(result: Metrics, it: str = "the row") -> str:
     return f"Use {it}."
 
 
-def beside_the_rule(result: Metrics) -> str:
-    """What ends a sentence about some lists."""
-    share = gain(result)
-    by = "" if share is None else f" by {abs(share):.0%}"
-    return {
-        "better": f"beat the best simple rule{by}",
-        "worse": f"lose to a simple rule{by}",
-        "unclear": "show no proven gain over a simple rule",
-    }[result["verdict"]]
-
-
 def what_customers_see(metrics: Metrics) -> Iterator[str]:
     objective, context = objectives.own_objective(metrics), objectives.tasks_of(metrics).context
     aim = f", and aims at {objectives.aim(objective)}" if objective.kind or objective.value else ""
@@ -175,7 +164,8 @@ def what_customers_see(metrics: Metrics) -> Iterator[str]:
         yield "It may hold their own earlier items."
     best = objective.best_items
     fallback = "popular" if best == "trending" and not metrics["data"]["first_time"] else best
-    yield f"Somebody unknown gets {meaning(fallback)}{', weighed by value' if objective.value else ''}."
+    weighed = ", weighed by value" if objective.value else ""
+    yield f"Somebody unknown gets {meaning(fallback)}{weighed}."
 
 
 def what_to_watch(metrics: Metrics) -> Iterator[str]:

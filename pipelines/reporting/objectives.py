@@ -113,7 +113,10 @@ def context_text(metrics: Metrics) -> str:
     used = [each.name for each in tasks_of(metrics).context]
     useless = [name for name in metrics["data"]["context"] if name not in used]
     said = {"Lists depend on": used, "Left out, as no effect on choices was found": useless}
-    return printable(" ".join(f"{what}: {', '.join(n)}." for what, n in said.items() if n))
+    sentences = [f"{what}: {', '.join(names)}." for what, names in said.items() if names]
+    if result := metrics["in_context"].get(own_objective(metrics).name):
+        sentences.append(f"Told the moment, the lists {wording.beside_the_rule(result)}.")
+    return printable(" ".join(sentences))
 
 
 def facts(metrics: Metrics) -> dict[str, str]:

@@ -95,6 +95,17 @@ def signed_interval(difference: Interval) -> str:
     return f"{value:+.4f} ({'too few users' if low is None else f'{low:+.4f} to {high:+.4f}'})"
 
 
+def beside_the_rule(result: Mapping[str, Any]) -> str:
+    """What ends a sentence about some lists."""
+    share = gain(result)
+    by = "" if share is None else f" by {abs(share):.0%}"
+    return {
+        "better": f"beat the best simple rule{by}",
+        "worse": f"lose to a simple rule{by}",
+        "unclear": "show no proven gain over a simple rule",
+    }[result["verdict"]]
+
+
 def duration(seconds: float) -> str:
     """
     >>> duration(1.26), duration(59.7), duration(4000)

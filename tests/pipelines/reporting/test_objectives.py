@@ -8,9 +8,14 @@ from rich.console import Console
 
 from recsys.evaluation.drift import Lineage
 from recsys.pipelines.cli.result_view import show_quality
-from recsys.pipelines.reporting import advice, objectives
+from recsys.pipelines.reporting import advice, charts, objectives
 from recsys.pipelines.reporting.wording import conclusion
 from tests.pipelines.reporting.test_report import Page
+
+
+@pytest.fixture(autouse=True)
+def without_charts(monkeypatch):
+    monkeypatch.setattr(charts, "draw_charts", lambda metrics: {})
 
 
 def metrics_of(run):
@@ -66,6 +71,7 @@ def test_context_has_a_verdict_of_its_own(news_run):
 
     assert (row.name, row.options) == ("For you, in context", "--at TIME")
     assert row.result == metrics["in_context"]["any"] and row.name in terminal(metrics)
+    assert "weekday. Told the moment, the lists " in terminal(metrics)
 
 
 def test_with_a_value_the_figures_are_in_money(shop_run, tmp_path):
