@@ -107,6 +107,9 @@ def _run(items: pa.Table, sql: str, kind: str, params: Mapping[str, Any]) -> pa.
             found = connection.sql(query, params=params).to_arrow_table()
     except duckdb.Error as error:
         return str(error).splitlines()[0]
-    if not np.array_equal(np.sort(found.column(1)), np.arange(len(items))):
+    positions = found.column(1).to_numpy()
+    # They are nearly always in order already, which a stable sort sees in one pass.
+    order = np.argsort(positions, kind="stable")
+    if not np.array_equal(positions[order], np.arange(len(items))):
         return "it does not give one answer for each item"
-    return found.column(0).take(np.argsort(found.column(1)))
+    return found.column(0).take(order)

@@ -18,6 +18,9 @@ DEEPEST_SEARCH = 4096
 """The most neighbours that the index is asked for. Who needs more is searched exactly."""
 MOST_BOOSTED = 50_000
 """In a larger catalogue, a boost adds candidates from only this many of the most boosted items."""
+MOST_COPIED, COPIED_SHARE = 50_000, 0.25
+"""More new items than both of these are scored in place: to copy their vectors for each rule takes
+a second for 500,000, and as much memory again."""
 
 TopK = tuple[IntArray, FloatArray]
 """`[users, n]` rows and scores, best first, padded with -1 and -inf."""
@@ -171,7 +174,9 @@ class NearestSearch:
         self._rows = np.flatnonzero(allowed).astype(np.int32)
         self._share = float(allowed[: catalogue.known].mean())
         self.is_exact = exact or self._share < NARROW_SHARE
-        self.new = _Subset(catalogue, self._rows[self._rows >= catalogue.known])
+        new = self._rows[self._rows >= catalogue.known]
+        is_most = len(new) > max(MOST_COPIED, COPIED_SHARE * (len(catalogue) - catalogue.known))
+        self.new = (_NewItems if is_most else _Subset)(catalogue, new)
 
     @cached_property
     def everything(self) -> "_Subset":
@@ -208,11 +213,17 @@ class _Subset:
     def __init__(
         self, catalogue: Catalogue, rows: IntArray, bias: FloatArray | None = None
     ) -> None:
-        self.rows, self._bias = rows, bias
-        self._vectors = tf.constant(catalogue.vectors(rows))
+        self._catalogue, self.rows, self._bias = catalogue, rows, bias
+
+    @cached_property
+    def _vectors(self) -> tf.Tensor:
+        return tf.constant(self._catalogue.vectors(self.rows))
+
+    def _products(self, queries: FloatArray) -> tf.Tensor:
+        return tf.matmul(queries, self._vectors, transpose_b=True)
 
     def scores(self, queries: FloatArray) -> FloatArray:
-        return tf.matmul(queries, self._vectors, transpose_b=True).numpy()
+        return self._products(queries).numpy()
 
     def top(self, queries: FloatArray, users: Indices, eligible: CandidateFilter, n: int) -> TopK:
         rows, scores = nothing(len(users), n)
@@ -229,10 +240,18 @@ class _Subset:
         order = np.argsort(depths, kind="stable")
         for start in range(0, len(users), step):
             part = order[start : start + step]
-            products = tf.matmul(queries[part], self._vectors, transpose_b=True)
+            products = self._products(queries[part])
             products = products if self._bias is None else products + self._bias
             top = tf.math.top_k(products, min(int(depths[part].max()), len(self.rows)))
             found = self.rows[top.indices.numpy()]
             keep = permitted(eligible, users[part], found)
             rows[part], scores[part] = _first(keep, found, top.values.numpy(), n)
         return rows, scores
+
+
+class _NewItems(_Subset):
+    """Over most of the new items, without a copy of their vectors."""
+
+    def _products(self, queries: FloatArray) -> tf.Tensor:
+        vectors = np.asarray(memoryview(self._catalogue.new_items))[:, : queries.shape[1]]
+        return tf.constant((queries @ vectors.T)[:, self.rows - self._catalogue.known])
