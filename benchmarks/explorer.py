@@ -2,13 +2,16 @@
 
 With `--enlarge`, the model of `recsys demo` is given a million generated users and, as today's
 catalogue, 500,000 generated items. It was not trained on those, so they are searched exactly and
-not through ScaNN, and each new rule copies their vectors.
+not through ScaNN.
 """
 
 import argparse
 import shutil
 import tempfile
+import time
+from collections.abc import Callable, Sequence
 from functools import partial
+from http import HTTPStatus
 from pathlib import Path
 
 import numpy as np
@@ -82,15 +85,25 @@ def measure(paths: InputPaths, *, audience: bool) -> None:
     items = reloader.responder.popular_items(REPEATS)
     turns = list(map(addresses, users, items, "aeiol"))
     pages = {name: [turn[name] for turn in turns] for name in turns[0]}
-    pages |= {"An audience": [("/audience", {"item": items[0]})]} if audience else {}
 
-    def fetch(path: str, query: dict[str, str]) -> None:
+    def fetch(path: str, query: dict[str, str]) -> int:
         if (response := client.get(path, params=query)).is_error:
             raise SystemExit(f"{response.url} has the status {response.status_code}.")
+        return response.status_code
 
+    def wait_for_audience() -> None:
+        while fetch("/audience", {"item": items[0]}) == HTTPStatus.ACCEPTED:
+            time.sleep(1)
+
+    tasks: dict[str, Sequence[Callable[[], object]]] = {
+        name: [partial(fetch, *each) for each in asked] for name, asked in pages.items()
+    }
+    if audience:
+        tasks["An audience, its page"] = [partial(fetch, "/audience", {"item": items[0]})] * REPEATS
+        tasks["An audience, until it has filled in"] = [wait_for_audience]
     print("| Page | Median, s | Slowest, s | Median, CPU s |\n|---|---|---|---|")
-    for name, asked in pages.items():
-        times = [timed(partial(fetch, *address)) for address in asked]
+    for name, calls in tasks.items():
+        times = list(map(timed, calls))
         usual, slowest = median(times), max(each["wall"] for each in times)
         print(f"| {name} | {usual['wall']:.2f} | {slowest:.2f} | {usual['cpu']:.2f} |")
 

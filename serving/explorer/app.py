@@ -12,9 +12,11 @@ from starlette.exceptions import HTTPException
 from recsys.errors import InputError
 from recsys.serving.engine.rules import Rules
 from recsys.serving.explorer import wording
+from recsys.serving.explorer.audiences import Audiences
 from recsys.serving.explorer.pages import NotFound, Page, Pages
+from recsys.serving.explorer.placements import Lists
 from recsys.serving.explorer.search import ProductSearch
-from recsys.serving.explorer.view import MOST_PLACES, RULES, View
+from recsys.serving.explorer.view import MOMENT, MOST_PLACES, RULES, View
 from recsys.serving.http.access import Access
 from recsys.serving.http.reloader import Reloader
 from recsys.serving.http.responder import Responder
@@ -44,7 +46,7 @@ class Explorer:
 
     def __init__(self, reloader: Reloader, sources: Sources) -> None:
         self._reloader, self._sources = reloader, sources
-        self._search = _search_of(reloader.responder)
+        self._search, self._audiences = _search_of(reloader.responder), Audiences()
         self._templates = jinja2.Environment(
             loader=jinja2.PackageLoader(__package__),
             autoescape=True,
@@ -52,7 +54,12 @@ class Explorer:
             trim_blocks=True,
             lstrip_blocks=True,
         )
-        self._templates.globals |= {"words": wording, "RULES": RULES, "MOST_PLACES": MOST_PLACES}
+        self._templates.globals |= {
+            "words": wording,
+            "RULES": RULES,
+            "MOMENT": MOMENT,
+            "MOST_PLACES": MOST_PLACES,
+        }
 
     def show(self, make: Callable[[Pages], Page], view: View) -> Response:
         responder, search = self._reloader.responder, self._search
@@ -60,7 +67,7 @@ class Explorer:
             self._search = search = _search_of(responder)
         try:
             page = responder.services.get(Rules()).without_erased(
-                lambda: make(Pages(responder, search, self._sources, view))
+                lambda: make(Pages(Lists(responder, view, self._audiences), search, self._sources))
             )
         except InputError as error:
             return self.error(404 if isinstance(error, NotFound) else 422, str(error))

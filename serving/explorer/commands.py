@@ -19,6 +19,9 @@ def command(sources: Sources, placement: SitePlacement, view: View) -> str | Non
     options = {
         "--user": view.user if is_personal else None,
         "--item": None if is_personal or placement.command == "trending" else view.item,
+        "--objective": rules.objective,
+        "--context": view.context if is_personal else None,
+        "--at": view.time if is_personal else None,
         "--seen": None if rules.seen == "auto" else rules.seen,
         "--where": rules.where,
         "--boost": rules.boost,
@@ -46,11 +49,13 @@ def request(sources: Sources, placement: SitePlacement, view: View) -> tuple[str
     body: dict[str, Any] = {}
     if placement.command == "recommend":
         events, cart = tried_events(view), placement.cart(view)
-        user = {"user_id": view.user, "recent_events": events, "cart": cart}
+        user: dict[str, Any] = {"user_id": view.user, "recent_events": events, "cart": cart}
+        user |= {"context": view.context_values, "time": view.time}
         body["users"] = [{key: value for key, value in user.items() if value}]
     elif placement.command != "trending":
         body["items"] = [view.item]
     body |= {"k": view.k} | dict.fromkeys(named, "tried")
+    body |= {"objective": rules.objective} if rules.objective else {}
     body |= {} if rules.seen == "auto" else {"seen": rules.seen}
     body |= {} if rules.max_repeats is None else {"max_repeats": rules.max_repeats}
     call = ["curl", f"http://127.0.0.1:8080/v1/{placement.command}"]
@@ -63,6 +68,11 @@ def _recsys(name: str, sources: Sources, options: dict[str, Any]) -> str:
     files = {f"--{key}": without_password(path) for key, path in paths.files.items()}
     if sources.log:  # Given as --events, it is not written to.
         files["--log" if paths.events else "--events"] = sources.log
-    given = [(flag, str(value)) for flag, value in (files | options).items() if value is not None]
+    given = [
+        (flag, str(each))
+        for flag, value in (files | options).items()
+        for each in (value if isinstance(value, list) else [value])
+        if each is not None
+    ]
     words = ["recsys", name, without_password(str(paths.run)), *(w for pair in given for w in pair)]
     return shlex.join([*words, *["--partial-items"] * paths.partial_items])

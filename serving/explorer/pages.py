@@ -2,20 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from recsys.data.details import RATING
+from recsys.data.event_kinds import event_names
 from recsys.data.requests import LIST_SEPARATOR, number_columns
 from recsys.errors import InputError
 from recsys.messages import quoted
 from recsys.serving.explorer import commands, placements, wording
 from recsys.serving.explorer.placements import Lists, SitePlacement
 from recsys.serving.explorer.search import ProductSearch
-from recsys.serving.explorer.view import View
 from recsys.serving.http.recent import cleaned
-from recsys.serving.http.responder import Responder
 from recsys.serving.http.startup import Sources
 
 PAGE_LENGTH = 15
@@ -49,16 +49,21 @@ class Product:
     is_offered: bool
 
 
+class PastEvent(NamedTuple):
+    product: Product
+    kind: str
+    weight: float
+    rating: str
+    time: str
+
+
 class Pages:
     """The pages at one address's view. Each public method that returns a `Page` is a route."""
 
-    def __init__(
-        self, responder: Responder, search: ProductSearch, sources: Sources, view: View
-    ) -> None:
-        self._bundle, self._schema = responder.bundle, responder.bundle.manifest.data
-        self._search, self._sources, self._view = search, sources, view
-        self._lists = Lists(responder, view)
-        self._catalogue = self._lists.plain.catalogue
+    def __init__(self, lists: Lists, search: ProductSearch, sources: Sources) -> None:
+        self._lists, self._search, self._sources, self._view = lists, search, sources, lists.view
+        self._bundle, self._catalogue = lists.plain.bundle, lists.plain.catalogue
+        self._schema = self._bundle.manifest.data
 
     def home(self) -> Page:
         ids = next(self._lists.plain.user_ids(), pa.array([], pa.string()))
@@ -75,7 +80,7 @@ class Pages:
         found = self._search.find(view.q)
         rows = np.concatenate([exact[exact >= 0], found[found != exact[0]]])
         user = self._id(view.q, "user")
-        is_customer = not view.then and self._lists.plain.requests(pa.array([user])).personalized[0]
+        is_customer = not view.then and self._lists.knows(user)
         if is_customer and not len(rows):
             return Page(redirect=view.customer(user))
         if not is_customer and (len(rows) == 1 or (view.then and exact[0] >= 0)):
@@ -130,28 +135,39 @@ class Pages:
             "kinds": wording.event_kinds(self._schema.weighting),
             "users": len(self._bundle.users),
             "page_length": PAGE_LENGTH,
+            "objective": self._lists.objective,
+            "notices": self._lists.notices,
         }
-        return Page(template, values, 422 if errors else 200)
+        is_waiting = any(each.get("lines", ()) is None for each in lists)
+        return Page(template, values, 422 if errors else 202 if is_waiting else 200)
 
     def _list(self, placement: SitePlacement) -> dict[str, Any]:
         """A rule that cannot be used leaves the rest of the page, with the form to correct it."""
         try:
-            lines = self._lists.lines(placement).to_pylist()
+            found = self._lists.lines(placement)
         except InputError as error:
             return {"placement": placement, "error": str(error)}
-        for line in lines:
+        lines = None if found is None else found.to_pylist()
+        for line in lines or ():
             line |= self._of_customer(line) if "user_id" in line else self._of_product(line)
         asked = self._sources, placement, self._view
         same = {"command": commands.command(*asked), "request": commands.request(*asked)}
         return {"placement": placement, "error": None, "lines": lines, **same}
 
-    def _history(self) -> list[tuple[Product, float, str]]:
-        """A page of events, the latest first, with their weights and times."""
+    def _history(self) -> list[PastEvent]:
+        """A page of events, the latest first."""
         events, skip = self._lists.stored.histories, self._view.skip
-        shown = np.arange(len(events.item))[::-1][skip : skip + PAGE_LENGTH]
-        times = [wording.event_time(time, self._schema) for time in events.time[shown].tolist()]
-        products = self._products(events.item[shown])
-        return list(zip(products, events.weight[shown].tolist(), times, strict=True))
+        events = events.select(events.later_events() < skip + PAGE_LENGTH)
+        events = events.select(events.later_events() >= skip)
+        ratings = events.details.get(RATING, np.full(len(events.item), np.nan)).tolist()
+        columns = (
+            self._products(events.item),
+            event_names(events, self._schema),
+            events.weight.tolist(),
+            ["" if np.isnan(rating) else f"{rating:g}" for rating in ratings],
+            [wording.event_time(time, self._schema) for time in events.time.tolist()],
+        )
+        return list(map(PastEvent, *columns))[::-1]
 
     def _of_product(self, line: dict[str, Any]) -> dict[str, Product | None]:
         item, cause = line["item_id"], line.get("reason_item_id")
@@ -166,7 +182,7 @@ class Pages:
 
     def _check_customer(self) -> None:
         """An erased customer must look like one who never was."""
-        if self._view.user and not self._lists.stored.personalized[0]:
+        if self._view.user and not self._lists.knows(self._view.user):
             raise NotFound(
                 f"Nothing is known of the customer {quoted(self._view.user)}. "
                 "Such a person gets the lists of a new visitor."

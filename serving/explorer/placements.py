@@ -1,16 +1,17 @@
 """The placements that pages show, and how the engine is asked for each."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import pyarrow as pa
 
-from recsys.resources import cores
+from recsys.serving.engine.raw_requests import RequestSource
 from recsys.serving.engine.rules import ListOptions, Rules, Seen
 from recsys.serving.engine.service import Service
+from recsys.serving.engine.timeline import LATEST
 from recsys.serving.engine.trace import Trace
-from recsys.serving.engine.user_items import UserItems
+from recsys.serving.engine.user_items import PairTables, UserItems
+from recsys.serving.explorer.audiences import Audiences, are_quick
 from recsys.serving.explorer.view import View
 from recsys.serving.http.recent import recent_histories
 from recsys.serving.http.responder import Responder
@@ -18,8 +19,6 @@ from recsys.serving.http.schemas import Event, User
 
 SQL_SECONDS = 60
 """How long the result of a rule's SQL is reused: long enough to click through a few pages."""
-FEW_USERS = 5_000
-"""An audience is a pass over all users. More than these can take over half a second."""
 
 
 @dataclass(frozen=True)
@@ -63,38 +62,44 @@ OF_PRODUCTS = {
 class Lists:
     """Puts the questions of one view to the engine."""
 
-    def __init__(self, responder: Responder, view: View) -> None:
-        self._services, self._view = responder.services, view
-        self.plain = responder.services.get(Rules())
-        self._manifest = responder.bundle.manifest
+    def __init__(self, responder: Responder, view: View, audiences: Audiences) -> None:
+        self._services, self.view, self._audiences = responder.services, view, audiences
+        self._manifest = manifest = responder.bundle.manifest
+        self.objective = manifest.serving.objective(view.rules.objective)
+        moment = RequestSource(manifest, PairTables(), view.context_values, view.time, "The time")
+        self._context, self.notices = moment.shared, moment.notices
+        self._step = int(self._services.steps(self._context.times(1))[0])
+        self.plain = self._services.get(Rules(), step=self._step)
         self._user = pa.array([view.user], pa.string())
         # As a request's `recent_events`, which count for nobody else.
         events = [Event.model_construct(**each) for each in tried_events(view)]
         asking = [User.model_construct(recent_events=events)]
-        self._tried, self.ignored = recent_histories(
-            asking, self._manifest.data, self.plain.catalogue
-        )
-        self.stored = self.plain.requests(self._user)
-        """What is known of the person without the events that are being tried."""
+        self._tried, self.ignored = recent_histories(asking, manifest.data, self.plain)
+        self.stored = self.plain.requests(self._user, context=self._context)
+        """What is known of the person at that time, without the events that are being tried."""
 
     def of_person(self) -> list[SitePlacement]:
         """Where people never come back to an item, For you has only new ones anyway."""
-        has_history = self.stored.histories.lengths[0] > 0 or bool(self._view.event)
-        more = [DISCOVER, BUY_AGAIN] if has_history and self._manifest.serving.repeats else []
-        return [*[CART] * bool(self._view.cart), FOR_YOU, *more]
+        has_history = self.stored.histories.lengths[0] > 0 or bool(self.view.event)
+        more = [DISCOVER, BUY_AGAIN] if has_history and self.objective.repeats else []
+        return [*[CART] * bool(self.view.cart), FOR_YOU, *more]
+
+    def knows(self, user: str) -> bool:
+        """At any time."""
+        return bool(self._services.get(Rules()).requests(pa.array([user])).personalized[0])
 
     def of_product(self) -> list[SitePlacement]:
         """A bundle of format 1 has no model of baskets, and gives no reasons either."""
-        has_few_users = len(self.plain.bundle.users) <= FEW_USERS
+        has_few_users = are_quick(self.plain)
         return [SIMILAR, *[TOGETHER] * (self._manifest.format > 1), *[AUDIENCE] * has_few_users]
 
-    def lines(self, placement: SitePlacement) -> pa.Table:
-        service, options = self._service(placement), ListOptions(self._view.k)
-        item = pa.array([self._view.item], pa.string())
+    def lines(self, placement: SitePlacement) -> pa.Table | None:
+        """None while a large audience is being found."""
+        service, options = self._service(placement), ListOptions(self.view.k)
+        item = pa.array([self.view.item], pa.string())
         match placement.command:
             case "audience":
-                with ThreadPoolExecutor(cores()) as pool:
-                    return service.audience(item, options, pool)
+                return self._audiences.find(service, self.view.item, self.view.k)
             case "trending":
                 found = service.trending(options)
             case "similar" | "together":
@@ -102,23 +107,26 @@ class Lists:
             case "recommend":
                 options = replace(options, explain=self._manifest.format > 1)
                 cart = self._cart(placement)
-                found = service.recommend_for(self._user, options, cart, recent=self._tried)
+                found = service.recommend_for(
+                    self._user, options, cart, recent=self._tried, context=self._context
+                )
         return found.lines
 
     def trace(self, placement: SitePlacement, item: str) -> Trace:
-        service, options = self._service(placement), ListOptions(self._view.k, explain=True)
+        service, options = self._service(placement), ListOptions(self.view.k, explain=True)
         if placement.command == "similar" or placement.command == "together":
-            return service.trace_related(item, placement.command, self._view.item, options)
+            return service.trace_related(item, placement.command, self.view.item, options)
         if placement.command == "trending":
             return service.trace(item, service.requests(pa.array([""])), options)
-        requests = service.requests(self._user, self._tried)
+        requests = service.requests(self._user, self._tried, self._context)
         return service.trace(item, requests, options, self._cart(placement))
 
     def _service(self, placement: SitePlacement) -> Service:
-        return self._services.get(placement.rules(self._view), SQL_SECONDS)
+        step = self._step if placement.command == "recommend" else LATEST
+        return self._services.get(placement.rules(self.view), SQL_SECONDS, step)
 
     def _cart(self, placement: SitePlacement) -> UserItems:
-        cart = placement.cart(self._view)
+        cart = placement.cart(self.view)
         return UserItems(pa.array([cart], pa.large_list(pa.string())) if cart else None)
 
 

@@ -1,5 +1,6 @@
 """All that a page shows is in its address, so that any view can be shared."""
 
+import re
 from typing import Annotated, Any, Self
 from urllib.parse import urlencode
 
@@ -11,6 +12,8 @@ MOST_PLACES = 100
 """More than anybody reads on a page."""
 RULES = ("where", "boost", "reserve", "places", "max_per", "most", "max_repeats", "k")
 """The fields of the form that tries rules."""
+MOMENT = ("objective", "context", "at")
+"""Those of the form that says what a person's lists are for, and when they are asked."""
 
 
 class View(BaseModel):
@@ -26,6 +29,12 @@ class View(BaseModel):
     """The kind of each of these events."""
     cart: list[str] = []
     item: str = ""
+
+    objective: str = ""
+    context: list[Annotated[str, Field(pattern="^[^=]+=")]] = []
+    """Each as `NAME=VALUE`."""
+    at: str = ""
+    """As a browser's field gives it, which is without seconds or a zone."""
 
     where: str = ""
     boost: str = ""
@@ -54,6 +63,7 @@ class View(BaseModel):
         given = {
             n: value.strip() if isinstance(value, str) else value for n, value in given.items()
         }
+        given["context"] = [pair for pair in given.get("context", ()) if pair]
         return {name: value for name, value in given.items() if value != ""}
 
     @model_validator(mode="after")
@@ -65,12 +75,22 @@ class View(BaseModel):
     @property
     def rules(self) -> Rules:
         return Rules(
+            objective=self.objective or None,
             where=self.where or None,
             max_per={self.max_per: self.most} if self.max_per else {},
             max_repeats=self.max_repeats,
             boost=self.boost or None,
             reserve={self.reserve: self.places} if self.reserve else {},
         )
+
+    @property
+    def context_values(self) -> dict[str, str]:
+        return dict(pair.split("=", 1) for pair in self.context)
+
+    @property
+    def time(self) -> str | None:
+        """In UTC, as all times on the pages are."""
+        return f"{self.at}:00Z" if re.fullmatch(r"[\d-]+T\d\d:\d\d", self.at) else self.at or None
 
     def but(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
@@ -79,7 +99,7 @@ class View(BaseModel):
         return self.but(**{name: type(self).model_fields[name].default for name in names})
 
     def kept(self) -> Self:
-        """What goes along to other pages: the person, what they did, and the rules."""
+        """What goes along to other pages: the person, what they did, the moment and the rules."""
         return self.without("item", "placement", "about", "q", "then", "skip")
 
     def pairs(self) -> list[tuple[str, Any]]:

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from recsys.data.event_kinds import event_kind
-from recsys.schema import Schema, Weighting
+from recsys.data.tasks import ANY, Objective
+from recsys.evaluation.results import system_name
+from recsys.schema import ContextColumn, Schema, Weighting
 
 REASONS = {
     "reserved": "In a reserved place",
@@ -33,8 +35,53 @@ SOURCES = {
     "item_knn": "Chosen by the same people",
     "next_item": "Close in taste, and often chosen next",
     "buy_again": "In their own history",
+    "own_items": "In their own history, and furthest towards a purchase",
+    "click_rate": "Chosen most often when shown",
 }
-"""The candidate sources, and the baselines. A recipe's own source goes by its name."""
+"""The candidate sources, and the baselines. Any other goes by its name."""
+
+
+def source(name: str) -> str:
+    return SOURCES.get(name) or system_name(name).capitalize()
+
+
+def objective_label(objective: Objective) -> str:
+    """
+    >>> objective_label(Objective(name="add_to_cart", kind=2, value="price"))
+    'add to cart, by price'
+    """
+    name = "any event" if objective.name == ANY else objective.name.replace("_", " ")
+    return f"{name}, by {objective.value}" if objective.value else name
+
+
+def purpose(placement: str, objective: Objective) -> str | None:
+    """Where the objective changes what a person's list is."""
+    if placement == "discover" and objective.seen_kinds:
+        return f"Only what has not yet led to “{objective.name.replace('_', ' ')}”"
+    if placement != "for_you" or objective.is_plain:
+        return None
+    if objective.task == "rating":
+        return "What they would rate highest"
+    if objective.value:
+        return f"What is expected to bring the most “{objective.value}”"
+    if objective.kind:
+        return f"What is most likely to lead to “{objective_label(objective)}”"
+    return "What they are most likely to choose when they see it"
+
+
+def context_choices(column: ContextColumn) -> dict[str, str]:
+    """A value for each code of a column, with its label.
+
+    >>> context_choices(ContextColumn(name="warmth", edges=(10, 20.5)))
+    {'9': 'under 10', '10': 'from 10', '20.5': 'from 20.5'}
+    """
+    if column.values or not column.edges:
+        return {value: value for value in column.values}
+    first, rest = (
+        column.edges[0],
+        {f"{e!r}".removesuffix(".0"): f"from {e:g}" for e in column.edges},
+    )
+    return {cell(first - 1): f"under {first:g}"} | rest
 
 
 def event_kinds(weighting: Weighting) -> dict[str, str]:
@@ -52,7 +99,7 @@ def event_time(microseconds: int, schema: Schema) -> str:
     return f"{time.day} {time:%b %Y, %H:%M}"
 
 
-def effect(lift: float) -> str:
+def effect(lift: float, how: tuple[str, str] = ("as likely", "less likely")) -> str:
     """Of a term of a logit. Empty if it is too small to show.
 
     >>> effect(np.log(2)), effect(np.log(0.25)), effect(0.01)
@@ -61,7 +108,7 @@ def effect(lift: float) -> str:
     times = f"{np.exp(abs(lift)):,.1f}"
     if times == "1.0":
         return ""
-    return f"▲ {times} times as likely" if lift > 0 else f"▼ {times} times less likely"
+    return f"▲ {times} times {how[0]}" if lift > 0 else f"▼ {times} times {how[1]}"
 
 
 def cell(value: Any) -> str:

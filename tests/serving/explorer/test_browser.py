@@ -109,6 +109,22 @@ def test_a_visitor_adds_an_event_and_rules_and_shares_the_address(page):
     assert titles(page, "tried") == [] and "Collar" in page.get_by_label("Filter").input_value()
 
 
+def test_the_objective_and_the_time_are_changed_and_go_along(page):
+    submit(page, page.get_by_label("Search"), "u017")
+    usual = titles(page, "for_you")
+
+    page.get_by_label("Lists for").select_option("purchase")
+    page.get_by_label("At, in UTC").fill("2025-03-01T12:00")
+    arrives(page, page.get_by_role("button", name="Show").click)
+
+    assert titles(page, "for_you") != usual and "lead to “purchase”" in page.inner_text("#for_you")
+    assert not any(month in page.inner_text("#history") for month in ("Apr 2025", "Jun 2025"))
+    assert "--objective purchase --at 2025-03-01T12:00:00Z" in page.text_content("#for_you pre")
+    arrives(page, page.locator("#for_you .why").first.click)
+    assert "is number 1 in" in page.inner_text("h1")
+    assert page.get_by_label("Lists for").input_value() == "purchase"
+
+
 def test_a_products_text_stays_text_on_every_page(page):
     def shows_it(selector):
         assert page.locator("script, img, i, b:text('bold')").count() == 0

@@ -3,14 +3,21 @@ import html
 import json
 import re
 import shutil
+import threading
+import time
+from dataclasses import replace
 from datetime import datetime
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pytest
 
 import recsys
-from recsys.serving.explorer import placements
+from recsys.data.details import RATING
+from recsys.serving.bundle.forgotten import Forgotten
+from recsys.serving.engine.service import Service
+from recsys.serving.explorer import audiences
 from tests import cli
 from tests.serving.explorer.reading import code, get, ids, lines, links, section, text
 from tests.serving.http.servers import in_process, share
@@ -20,6 +27,8 @@ USER, ITEM = "u017", "p017"
 WHERE, BOOST = "brand <> 'Elmvale' and \"title\" not like '%$x `id` \\%'", "if(price > 30, 3, 1)"
 RULES = {"where": WHERE, "boost": BOOST, "reserve": "price < 6", "max_per": "category"}
 RULES |= {"places": 3, "most": 1, "max_repeats": 1, "k": 7}
+MOMENT = {"objective": "purchase", "at": "2025-04-01T12:00"}
+LATER = {"objective": "add_to_cart", "at": "2025-07-20T12:00"}
 
 
 def listed(table, column="item_id"):
@@ -77,12 +86,23 @@ def test_a_product_has_its_attributes_and_the_models_lists(explorer, shop_model,
 
 
 def test_with_many_users_the_audience_has_its_own_page(explorer, shop_model, monkeypatch):
-    monkeypatch.setattr(placements, "FEW_USERS", 799)
+    monkeypatch.setattr(audiences, "FEW_USERS", 799)
 
     (address,) = links(section(get(explorer, "/product", item=ITEM), "audience"))
 
-    found = ids(get(explorer, address), "audience", "user")
-    assert found == listed(shop_model.audience(ITEM), "user_id")
+    with monkeypatch.context() as patch:
+        may_start, score = threading.Event(), audiences._scored
+        patch.setattr(audiences, "_scored", lambda *asked: may_start.wait(60) and score(*asked))
+        waiting = get(explorer, address, 202)
+        may_start.set()
+    assert 'http-equiv="refresh"' in waiting and "All 800 customers are being scored" in waiting
+    while (answer := explorer.get(address)).status_code == 202:
+        time.sleep(0.05)
+    assert ids(answer.text, "audience", "user") == listed(shop_model.audience(ITEM), "user_id")
+    assert "refresh" not in answer.text
+    first, *others = ids(answer.text, "audience", "user")
+    monkeypatch.setattr(Service, "erased", lambda self: Forgotten.of(pa.array([first])))
+    assert ids(get(explorer, address), "audience", "user") == others
 
 
 @pytest.mark.filterwarnings("ignore:.*no column .timestamp")
@@ -102,7 +122,7 @@ def test_added_events_count_as_fresh_ones_and_for_nobody_else(explorer, shop_mod
     ("path", "query", "name"),
     [
         ("/customer", {"user": USER}, "for_you"),
-        ("/customer", {"user": USER}, "buy_again"),
+        ("/customer", {"user": USER} | MOMENT, "buy_again"),
         ("/product", {"item": ITEM}, "together"),
         ("/product", {"item": ITEM}, "audience"),
         ("/", {}, "trending"),
@@ -121,7 +141,7 @@ def test_the_command_gives_the_same_list(explorer, shop_run, path, query, name):
 @pytest.mark.parametrize(
     ("path", "query", "name"),
     [
-        ("/customer", {"user": USER, "event": ITEM, "kind": "purchase"}, "discover"),
+        ("/customer", {"user": USER, "event": ITEM, "kind": "purchase"} | LATER, "discover"),
         ("/visitor", {"cart": [ITEM, "p002"]}, "cart"),
         ("/product", {"item": ITEM}, "similar"),
     ],
@@ -136,6 +156,42 @@ def test_the_request_gives_the_same_list(explorer, shop_model, path, query, name
 
     assert ids(page, name) == [item["item_id"] for item in answer["results"][0]["items"]] != []
     assert bool(commands) == (name == "similar")
+
+
+def test_a_context_changes_the_list_as_its_command_and_request_do(
+    explorer_of, feed_run, feed_model
+):
+    client, user = explorer_of(feed_run), feed_model.recommend(k=1)["user_id"][0].as_py()
+    pages = {
+        on: get(client, "/customer", user=user, context=f"device={on}") for on in ("phone", "tv")
+    }
+
+    for device, page in pages.items():
+        same = feed_model.recommend(user, context={"device": device})
+        command, _, curl = code(page, "for_you")
+        assert ids(page, "for_you") == listed(same) and f"--context device={device}" in command
+        assert json.loads(shell_words(curl)[-1])["users"][0]["context"] == {"device": device}
+        assert f'value="device={device}" selected' in page and "browser" not in page
+    assert ids(pages["phone"], "for_you") != ids(pages["tv"], "for_you")
+    assert "does not know the device" in get(client, "/visitor", context="device=watch")
+    for wrong in ({"context": "colour=red"}, {"context": "x"}, {"at": "noon"}, {"objective": "x"}):
+        get(client, "/visitor", 422, **wrong)
+
+
+def test_a_history_has_each_events_own_kind_and_rating(explorer, monkeypatch):
+    stored = Service.requests
+
+    def rated(*asked, **more):
+        found = stored(*asked, **more)
+        events = found.histories
+        details = {**events.details, RATING: np.full(len(events.item), 4.5, np.float32)}
+        return replace(
+            found, histories=replace(events, weight=events.weight * 0 + 1, details=details)
+        )
+
+    monkeypatch.setattr(Service, "requests", rated)
+
+    assert "purchase rated 4.5" in text(section(get(explorer, "/customer", user=USER), "history"))
 
 
 def test_the_examples_in_the_form_work(explorer):
