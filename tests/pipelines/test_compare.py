@@ -33,7 +33,7 @@ def test_runs_side_by_side(shop_run, tmp_path):
 
 def test_runs_for_different_objectives_are_not_comparable(shop_run, tmp_path):
     def for_money(folder, manifest):
-        manifest["serving"]["tasks"]["objectives"][0]["value"] = "price"
+        manifest["behaviour"]["tasks"]["objectives"][0]["value"] = "price"
 
     valued = copy_of(shop_run, tmp_path / "valued", for_money)
     first, other = (next(_entries(run)) for run in (shop_run, valued))

@@ -93,7 +93,7 @@ def test_an_updated_run(released, show, page):
 def test_purchases_and_impressions_are_on_the_first_screen(feed_run, show, page):
     top = show(metrics_of(feed_run))
 
-    assert "Lists made for purchases" in top and "--set objective.event=purchase" in top
+    assert "Lists for purchases" in top and "--set objective.event=purchase" in top
     assert "It changes with the device" in top and "above one that was passed over" in top
     for link in ("Other objectives", "Position and context"):
         page.get_by_role("link", name=link).click()

@@ -11,6 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import recsys
+from recsys.serving.bundle.model import CandidateFilter
+from recsys.serving.engine import search
+from recsys.serving.engine.rules import Rules
 from tests import logs
 from tests.serving.jobs import lists_of
 
@@ -203,3 +206,21 @@ def test_a_harmed_bundle_is_refused(films_run, tmp_path, harm, message):
 
     with pytest.raises(recsys.InputError, match=message):
         recsys.load(bundle)
+
+
+def test_new_items_that_are_scored_in_place_give_the_same_lists(model, monkeypatch):
+    service = model._services.get(Rules())
+    catalogue, schema = service.catalogue, service.bundle.manifest.data
+    new = catalogue.table.set_column(0, "item_id", [[f"new{n}" for n in range(len(catalogue))]])
+    catalogue = catalogue.replaced(new, schema.item_features)
+    allowed = catalogue.listed & (np.arange(len(catalogue)) % 3 > 0)
+    queries = catalogue.vectors(np.arange(4))
+    asked = queries, np.arange(4), CandidateFilter(allowed, np.empty(0, np.int64)), 20
+
+    copied = search.NearestSearch(catalogue, allowed, exact=False).new
+    monkeypatch.setattr(search, "MOST_COPIED", 0)
+    in_place = search.NearestSearch(catalogue, allowed, exact=False).new
+
+    assert type(in_place) is not type(copied)
+    for ours, theirs in zip(in_place.top(*asked), copied.top(*asked), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5)

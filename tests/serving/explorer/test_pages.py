@@ -121,8 +121,8 @@ def test_added_events_count_as_fresh_ones_and_for_nobody_else(explorer, shop_mod
 @pytest.mark.parametrize(
     ("path", "query", "name"),
     [
-        ("/customer", {"user": USER}, "for_you"),
-        ("/customer", {"user": USER} | MOMENT, "buy_again"),
+        ("/customer", {"user": USER} | MOMENT, "for_you"),
+        ("/customer", {"user": USER}, "buy_again"),
         ("/product", {"item": ITEM}, "together"),
         ("/product", {"item": ITEM}, "audience"),
         ("/", {}, "trending"),
