@@ -6,7 +6,13 @@ from typing import Any, NamedTuple
 
 from recsys.evaluation.results import Interval, system_name
 
-_LABELS = {"next_item": "Next-item rule", "retrieval": "Retrieval alone"}
+_LABELS = {
+    "next_item": "Next-item rule",
+    "retrieval": "Retrieval alone",
+    "click_rate": "Click rate",
+    "recent_click_rate": "Recent click rate",
+    "item_rating": "Mean rating",
+}
 OURS = ("final", "retrieval")
 METRICS = {
     "ndcg@10": "NDCG",

@@ -1,5 +1,6 @@
 """Events, cells and the engine's names in the words of a merchandiser."""
 
+import re
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -7,7 +8,6 @@ import numpy as np
 
 from recsys.data.event_kinds import event_kind
 from recsys.data.tasks import ANY, Objective
-from recsys.evaluation.results import system_name
 from recsys.schema import ContextColumn, Schema, Weighting
 
 REASONS = {
@@ -42,7 +42,12 @@ SOURCES = {
 
 
 def source(name: str) -> str:
-    return SOURCES.get(name) or system_name(name).capitalize()
+    """
+    >>> source("popular_add_to_cart")
+    'Popular for add to cart'
+    """
+    words = re.sub("^popular_(?!in_)", "popular_for_", name).replace("_", " ")
+    return SOURCES.get(name) or words.capitalize()
 
 
 def objective_label(objective: Objective) -> str:

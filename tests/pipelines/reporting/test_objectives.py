@@ -110,7 +110,7 @@ def test_ratings_go_by_their_error_and_a_kind_stays_text(shop_run, tmp_path):
     said, page = terminal(metrics), Page(metrics, tmp_path)
 
     assert "RMSE 0.8100 0.8600 User and item biases" in said and "lower RMSE is better" in said
-    assert page.text.index("0.8600 User and item") < page.text.index("1.0000 The item's mean")
+    assert page.text.index("0.8600 User and item") < page.text.index("1.0000 Mean rating")
     assert "\x1b" not in said + page.source and "<b>\\x1b" in page.text
 
 
