@@ -135,7 +135,8 @@ def _best_source(group: RequestGroup, ranked: Ranked, lifts: FloatArray) -> IntA
 
 def signal_of(group: RequestGroup, source: PlannedSource, ranked: Ranked) -> FloatArray:
     """What the source orders these candidates by."""
-    if source.signal in ranked.plan.features:
+    # An objective's own source may share its name with a feature, as `click_rate` does.
+    if source.is_shared and source.signal in ranked.plan.features:
         return ranked.feature(source.signal)
     return group.searches.by_score(source.name).scores[ranked.rows]
 

@@ -252,6 +252,13 @@ class _Subset:
 class _NewItems(_Subset):
     """Over most of the new items, without a copy of their vectors."""
 
+    _latest: tuple[bytes, tf.Tensor] | None = None
+    """A request searches twice, as the nearest items and the new ones are both sources."""
+
     def _products(self, queries: FloatArray) -> tf.Tensor:
+        if (latest := self._latest) and latest[0] == queries.tobytes():
+            return latest[1]
         vectors = np.asarray(memoryview(self._catalogue.new_items))[:, : queries.shape[1]]
-        return tf.constant((queries @ vectors.T)[:, self.rows - self._catalogue.known])
+        products = tf.constant((queries @ vectors.T).take(self.rows - self._catalogue.known, 1))
+        self._latest = (queries.tobytes(), products) if len(queries) == 1 else None
+        return products

@@ -215,12 +215,13 @@ def test_new_items_that_are_scored_in_place_give_the_same_lists(model, monkeypat
     catalogue = catalogue.replaced(new, schema.item_features)
     allowed = catalogue.listed & (np.arange(len(catalogue)) % 3 > 0)
     queries = catalogue.vectors(np.arange(4))
-    asked = queries, np.arange(4), CandidateFilter(allowed, np.empty(0, np.int64)), 20
 
     copied = search.NearestSearch(catalogue, allowed, exact=False).new
     monkeypatch.setattr(search, "MOST_COPIED", 0)
     in_place = search.NearestSearch(catalogue, allowed, exact=False).new
 
     assert type(in_place) is not type(copied)
-    for ours, theirs in zip(in_place.top(*asked), copied.top(*asked), strict=True):
-        np.testing.assert_allclose(ours, theirs, atol=1e-5)
+    for users in map(np.array, ([0, 1, 2], [0], [0], [1])):
+        asked = queries[users], users, CandidateFilter(allowed, np.empty(0, np.int64)), 20
+        for ours, theirs in zip(in_place.top(*asked), copied.top(*asked), strict=True):
+            np.testing.assert_allclose(ours, theirs, atol=1e-5)

@@ -173,6 +173,10 @@ def test_a_context_changes_the_list_as_its_command_and_request_do(
         assert json.loads(shell_words(curl)[-1])["users"][0]["context"] == {"device": device}
         assert f'value="device={device}" selected' in page and "browser" not in page
     assert ids(pages["phone"], "for_you") != ids(pages["tv"], "for_you")
+    catalogue = feed_model._services.catalogue
+    best = catalogue.ids[catalogue.item_scores("click_rate").argmax()].as_py()
+    why = get(client, "/why", user=user, placement="for_you", about=best)
+    assert "Chosen most often when shown proposed it 1 " in text(why)
     assert "does not know the device" in get(client, "/visitor", context="device=watch")
     for wrong in ({"context": "colour=red"}, {"context": "x"}, {"at": "noon"}, {"objective": "x"}):
         get(client, "/visitor", 422, **wrong)
