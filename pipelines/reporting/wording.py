@@ -187,8 +187,6 @@ def conclusion(result: Mapping[str, Any]) -> str:
     if name == "blend":
         served = f"A blend of the ranker and {system_name(max(simple, key=simple.__getitem__))}"
     why = "it scored highest on validation"
-    if name == "ranker" and scores[name] < max(scores.values()):
-        why = "no rival led it by more than noise on validation"
     if "ranker" not in scores:
         why = "there were too few validation users to train a ranker"
     elif scores.get(name, 0) < max(scores.values()):

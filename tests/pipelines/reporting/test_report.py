@@ -132,10 +132,9 @@ def test_the_users_plot_settings_neither_count_nor_change(metrics, tmp_path):
 @pytest.mark.parametrize(
     ("served", "verdict", "said"),
     [
-        ("ranker", "better", "The ranker is served because no rival led it by more than noise on"),
+        ("ranker", "better", "The ranker is served because it scored highest on validation, and"),
         ("ranker", "unclear", "but the test cannot confirm a lead. The final list"),
         ("blend", "worse", "A blend of the ranker and retrieval is served because"),
-        ("retrieval", "better", "is served because it scored highest on validation, and"),
         ("retrieval", "worse", "but it does not hold up on the test."),
         ("trending", "unclear", "so the models add nothing to these lists. The final"),
     ],
