@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from benchmarks.protocols import mean_score, retail_baskets
+from benchmarks.protocols import RETAIL_CUT, mean_score, retail_baskets
 from benchmarks.quality import recsys
 
 AUDIENCE_ITEMS, AUDIENCE_USERS = 200, 100
@@ -33,8 +33,8 @@ class Tasks:
     campaign: list[str]
 
 
-def tasks() -> Tasks:
-    before, after = retail_baskets()
+def tasks(cut: str) -> Tasks:
+    before, after = retail_baskets(cut)
     known = after[after.user_id.isin(before.user_id)][PAIR].drop_duplicates()
     is_new = ~pd.MultiIndex.from_frame(known).isin(pd.MultiIndex.from_frame(before[PAIR]))
     answers, carts = {"discover": known[is_new], "audience": known[is_new]}, {}
@@ -132,8 +132,10 @@ def measure(task: Tasks, run: Path, work: Path) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--cut", default=RETAIL_CUT, help="the first of the 14 days to predict")
     parser.add_argument("--work", type=Path, help="keep the runs here, and reuse those there")
-    options, task, runs = parser.parse_args(), tasks(), []
+    options = parser.parse_args()
+    task, runs = tasks(options.cut), []
     with tempfile.TemporaryDirectory() as scratch:
         work = options.work or Path(scratch)
         work.mkdir(parents=True, exist_ok=True)

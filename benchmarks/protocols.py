@@ -106,13 +106,14 @@ def online_retail(work: Path) -> Task:
     return Task([train], ["--seen", "keep"], _of_known_users(pairs, before), rival=rival)
 
 
-def retail_baskets() -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Online Retail before and after the cut, with scrambled ids and only four columns."""
+def retail_baskets(cut: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Online Retail before the cut and for 14 days after, with scrambled ids and four columns."""
     lines = pd.read_csv(data_folder() / "online-retail/online_retail.csv.gz", dtype=str)
     lines = lines[lines.CustomerID.notna() & (lines.Quantity.astype(int) > 0)]
     events = _scrambled(lines.CustomerID, lines.StockCode)
     events = events.assign(time=pd.to_datetime(lines.InvoiceDate), InvoiceNo=lines.InvoiceNo)
-    return events[events.time < RETAIL_CUT], events[events.time >= RETAIL_CUT]
+    events = events[events.time < pd.Timestamp(cut) + pd.Timedelta(days=14)]
+    return events[events.time < cut], events[events.time >= cut]
 
 
 def movietweetings(work: Path) -> Task:
