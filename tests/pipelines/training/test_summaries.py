@@ -117,7 +117,7 @@ def test_a_browser_shows_the_main_charts_first_and_the_models_by_name(url):
             "all => all.map(e => [e.getBoundingClientRect().x, e.textContent.trim()])"
         )
         names = [name for _, name in sorted(by_place)]
-        assert names[2:4] == ["NDCG", "Baseline NDCG"] and "data time" in names
+        assert names[2:5] == ["NDCG", "Validation NDCG", "Baseline NDCG"] and "data time" in names
 
         page.get_by_text("graphs", exact=True).first.click()
         page.locator("g.edge").first.wait_for(state="attached")
