@@ -2,7 +2,6 @@
 
 import os
 import warnings
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -32,7 +31,7 @@ from recsys.serving.engine.erasures import Erasures
 from recsys.serving.engine.raw_requests import RawRequests, RequestSource, rules_for
 from recsys.serving.engine.refresh import catalogue_of
 from recsys.serving.engine.request_context import Values, given_features
-from recsys.serving.engine.results import Recommendations
+from recsys.serving.engine.results import Recommendations, by_reason
 from recsys.serving.engine.rules import ListOptions, Rules, Seen, Stage, parse_reserve
 from recsys.serving.engine.service import Related, Service
 from recsys.serving.engine.service_cache import SQL_SECONDS, ServiceCache
@@ -127,7 +126,7 @@ class Recommender:
             return [(each, _recommend(services, rules, each, options)) for each in batches]
 
         parts = service.without_erased(lists)
-        ignored = sum((Counter(found.ignored) for _, found in parts), Counter[str]())
+        ignored = by_reason(*(found.ignored for _, found in parts))
         _warn((f"Ignored: {count:,} ({reason})." for reason, count in ignored.items()), depth=3)
         return pa.concat_tables(batch.table(found) for batch, found in parts)
 

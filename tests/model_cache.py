@@ -1,20 +1,14 @@
 """A plugin by which each model loads once in a process, whatever copies of it the tests open."""
 
-import sys
-
 import pytest
 
 from recsys.serving.bundle.manifest import checksums
+from recsys.serving.bundle.model import Model
 
 
 @pytest.fixture(scope="session", autouse=True)
 def loaded_models():
-    """Loading a SavedModel takes seconds. A run of light tests alone imports no TensorFlow."""
-    if "tensorflow" not in sys.modules:
-        yield None
-        return
-    from recsys.serving.bundle.model import Model
-
+    """Loading a SavedModel takes seconds."""
     models, load = {}, Model.load
 
     def cached(folder, *arguments, **options):
@@ -31,5 +25,4 @@ def loaded_models():
 @pytest.fixture
 def real_loads(loaded_models, monkeypatch):
     """For a test of loading itself."""
-    if loaded_models:
-        monkeypatch.setattr("recsys.serving.bundle.model.Model.load", loaded_models)
+    monkeypatch.setattr("recsys.serving.bundle.model.Model.load", loaded_models)

@@ -39,11 +39,12 @@ def hidden_item_examples(
     catalogue = pipeline.catalogue
     listed = np.concatenate([catalogue.listed, catalogue.listed[hidden]])
     listed[hidden] = False
+    new_items = tf.gather(snapshot.weights["content"][0], hidden)
     catalogue = replace(
         catalogue,
         table=pa.concat_tables([catalogue.table, catalogue.table.take(hidden)]),
         listed=listed,
-        new_items=tf.gather(snapshot.weights["content"][0], hidden),
+        encoded=lambda: new_items,
     )
     pipeline = RecommendationPipeline(catalogue, pipeline.rules)
     asked = _renumbered(holdout.take(places), hidden, known)

@@ -67,6 +67,7 @@ def export(
             raise OSError(code, os.strerror(code)) from error
         raise
     pq.write_table(catalogue.table, draft / manifest.ITEMS)
+    np.savez(draft / manifest.COUNTS, allow_pickle=False, **catalogue.model.counted)
     histories, shown = data.shards.until(data.last), data.shown_until(data.last)
     write_users(draft / manifest.USERS, data.users, histories, data.has_features, forgotten, shown)
     files = manifest.checksums(draft)

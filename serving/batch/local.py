@@ -49,7 +49,8 @@ class LocalRunner:
         from recsys.serving.engine.service_cache import ServiceCache
 
         inputs, file = self.plan.inputs, self.plan.file
-        bundle = open_bundle(inputs.folder, inputs.manifest)
+        is_trending = self.plan.spec.command == "trending"
+        bundle = open_bundle(inputs.folder, inputs.manifest, counts_only=is_trending)
         if file is None:
             # Users come in order of id, so no history is needed twice.
             bundle.users.cache_bytes = 0

@@ -1,8 +1,9 @@
-"""TensorFlow for serving, which needs no Keras."""
+"""TensorFlow for serving, which needs no Keras. It is imported when it is first used."""
 
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
 
 from recsys.garbage import collection_paused
 
@@ -13,7 +14,7 @@ KERAS_3_PART = "keras.src.optimizers"
 @contextmanager
 def _keras_3_left_out() -> Iterator[None]:
     """Saves a third of the import's time. The program can still import Keras afterwards."""
-    if "keras" in sys.modules:
+    if "keras" in sys.modules or "tensorflow" in sys.modules:
         yield
         return
     sys.modules[KERAS_3_PART] = None  # type: ignore[assignment]
@@ -23,7 +24,21 @@ def _keras_3_left_out() -> Iterator[None]:
         del sys.modules[KERAS_3_PART]
 
 
-with collection_paused(), _keras_3_left_out():
+class _LazyTensorFlow:
+    """Spares `trending`, which runs no model, the seconds of the import."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):  # Tools such as doctest look for these in every object.
+            raise AttributeError(name)
+        with collection_paused(), _keras_3_left_out():
+            import tensorflow
+
+        return vars(self).setdefault(name, getattr(tensorflow, name))
+
+
+if TYPE_CHECKING:
     import tensorflow as tf
+else:
+    tf = _LazyTensorFlow()
 
 __all__ = ["tf"]

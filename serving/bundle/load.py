@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 
 from recsys.errors import InputError
 from recsys.resources import limit_threads
-from recsys.serving.bundle.manifest import ITEMS, MODEL, USERS, Manifest, read_manifest
-from recsys.serving.bundle.model import Model
+from recsys.serving.bundle.manifest import COUNTS, ITEMS, MODEL, USERS, Manifest, read_manifest
+from recsys.serving.bundle.model import CountedModel, Model
 from recsys.serving.bundle.users import UserFile
 
 
@@ -25,11 +25,14 @@ class Bundle:
     users: UserFile
 
 
-def open_bundle(folder: Path, manifest: Manifest) -> Bundle:
-    """Load a bundle that `read_manifest` has checked, and refuse it if it has changed since."""
+def open_bundle(folder: Path, manifest: Manifest, *, counts_only: bool = False) -> Bundle:
+    """Load a bundle that `read_manifest` has checked, and refuse it if it has changed since.
+
+    With `counts_only`, it may be able to answer nothing but `trending`.
+    """
     before = _stamp(folder)
     try:
-        return _load(folder, manifest)
+        return _load(folder, manifest, counts_only)
     finally:
         # Also after a failure, which the change then explains.
         if _stamp(folder) != before or not _still_holds(folder, manifest):
@@ -52,10 +55,13 @@ def _still_holds(folder: Path, manifest: Manifest) -> bool:
     return False
 
 
-def _load(folder: Path, manifest: Manifest) -> Bundle:
+def _load(folder: Path, manifest: Manifest, counts_only: bool) -> Bundle:
     limit_threads()
-    needs_scann = manifest.index.kind == "scann"
-    model = Model.load(folder / MODEL, manifest.serving, needs_scann=needs_scann)
+    if counts_only and COUNTS in manifest.files:
+        model: Model = CountedModel(folder / COUNTS, manifest.serving)
+    else:
+        needs_scann = manifest.index.kind == "scann"
+        model = Model.load(folder / MODEL, manifest.serving, needs_scann=needs_scann)
     with pq.ParquetFile(folder / ITEMS) as file:
         items = file.read()
     return Bundle(manifest, model, items, UserFile(folder / USERS, manifest.user_features))

@@ -20,7 +20,7 @@ from recsys.storage import Location
 
 FORMAT = 3
 MANIFEST = "manifest.json"
-MODEL, ITEMS, USERS = "model", "items.parquet", "users.parquet"
+MODEL, ITEMS, USERS, COUNTS = "model", "items.parquet", "users.parquet", "counts.npz"
 
 
 class IndexInfo(Record):

@@ -21,11 +21,14 @@ from recsys.garbage import collection_paused
 from recsys.lifetime import destroy_with
 from recsys.plan import RankingPlan, at_a_moment
 from recsys.serving.bundle.details import request_details
+from recsys.serving.bundle.direct_call import DirectCall
 from recsys.serving.bundle.framework import tf
 from recsys.serving.bundle.manifest import ServingConfig
 from recsys.serving.bundle.scann_graph import load_saved_model
 
 Signatures = Mapping[str, Callable[..., Mapping[str, Any]]]
+COUNTED = "trending", "count_sums", "exposure_keys", "exposure_sums", "values"
+"""The tables that are read before any signature is called. They suffice for `trending`."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +89,9 @@ class Model:
                 destroy_with(loaded, part.resource_handle)
         if needs_scann:
             destroy_with(loaded, loaded.index.state.recreate_handle())
-        return cls(loaded.signatures, config, loaded)
+        if tf.config.get_visible_devices("GPU"):
+            return cls(loaded.signatures, config, loaded)
+        return cls({n: DirectCall(each) for n, each in loaded.signatures.items()}, config, loaded)
 
     @cached_property
     def tables(self) -> dict[str, np.ndarray]:
@@ -94,16 +99,20 @@ class Model:
         return self.call("item_tables")
 
     @cached_property
+    def counted(self) -> dict[str, np.ndarray]:
+        return {name: self.tables[name] for name in COUNTED if name in self.tables}
+
+    @cached_property
     def counts(self) -> ItemCounts:
         """As they stood when training ended."""
         config = self.config
-        sums = self.tables["count_sums"]
+        sums = self.counted["count_sums"]
         return ItemCounts.stored(sums, config.end or 0, config.window, config.half_lives)
 
     @cached_property
     def exposure(self) -> Exposure:
         """As it stood when training ended, in a model that learned from impressions."""
-        return Exposure.stored(self.tables["exposure_keys"], self.tables["exposure_sums"])
+        return Exposure.stored(self.counted["exposure_keys"], self.counted["exposure_sums"])
 
     def links(self, source: str) -> sparse.csr_matrix:
         """The item-to-item matrix that a source follows."""
@@ -112,14 +121,14 @@ class Model:
         return self._links[source]
 
     def call(self, signature: str, **inputs: Any) -> dict[str, Any]:
-        tensors = {name: _tensor(value) for name, value in inputs.items()}
-        outputs = self._signatures[signature](**tensors)
+        outputs = self._signatures[signature](**inputs)
         # Through the buffer protocol, since `.numpy()` copies.
         return {name: np.asarray(memoryview(value)) for name, value in outputs.items()}
 
     def encode_items(self, features: RawFeatures) -> FloatArray:
         """Describe items that training never saw. The first columns are their vectors."""
-        return self.call("encode_items", text=features.text, numbers=features.numbers)["new_items"]
+        text = tf.constant(features.text, tf.string)
+        return self.call("encode_items", text=text, numbers=features.numbers)["new_items"]
 
     def encode_query(self, requests: Requests, new_items: Any) -> FloatArray:
         inputs = request_tensors(self._recent(requests))
@@ -154,6 +163,15 @@ class Model:
         return replace(requests, histories=requests.histories.latest(self.config.history))
 
 
+class CountedModel(Model):
+    """Only a bundle's counts, which need no TensorFlow. It has no signatures."""
+
+    def __init__(self, path: Path, config: ServingConfig) -> None:
+        super().__init__({}, config)
+        with np.load(path) as stored:
+            self.counted = dict(stored)
+
+
 def request_tensors(requests: Requests) -> dict[str, Any]:
     """By their names in the signatures."""
     events, features = requests.histories, requests.features
@@ -162,18 +180,19 @@ def request_tensors(requests: Requests) -> dict[str, Any]:
         "times": events.time,
         "weights": events.weight,
         "offsets": events.offsets,
-        "user_text": features.text,
+        "user_text": tf.constant(features.text, tf.string),
         "user_numbers": features.numbers,
     }
-    return {name: _tensor(values) for name, values in arrays.items()}
+    return {name: tf.constant(values) for name, values in arrays.items()}
 
 
 def share_gpu_memory() -> None:
     """Take a GPU's memory as it is needed. By itself TensorFlow takes all of it at once."""
+    gpus = tf.config.list_physical_devices("GPU")
     if "TF_FORCE_GPU_ALLOW_GROWTH" not in os.environ:
         # It is too late if this program has used the GPU, or has set limits of its own.
         with suppress(RuntimeError, ValueError):
-            for gpu in tf.config.list_physical_devices("GPU"):
+            for gpu in gpus:
                 tf.config.experimental.set_memory_growth(gpu, True)
 
 
@@ -188,8 +207,3 @@ def import_scann() -> Any:
             f"ScaNN cannot be loaded ({error}). It needs Linux and TensorFlow 2.20: run "
             "`recsys doctor`, or train with --set index.kind=exact."
         ) from None
-
-
-def _tensor(value: Any) -> tf.Tensor:
-    is_text = isinstance(value, np.ndarray) and value.dtype == object
-    return tf.convert_to_tensor(value, tf.string if is_text else None)

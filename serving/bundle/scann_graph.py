@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
-
 from recsys.devices import hide_unsupported_gpus
 from recsys.serving.bundle.framework import tf
 
@@ -33,6 +31,8 @@ def load_saved_model(folder: Path) -> Any:
 
 
 def read_graph(folder: Path) -> Any:
+    from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
     return SavedModel.FromString((folder / GRAPH).read_bytes())
 
 
@@ -59,7 +59,7 @@ def search_exactly(stored: Any) -> None:
     meta.meta_info_def.ClearField("stripped_op_list")
 
 
-def best_products(vectors: Any, queries: tf.Tensor, k: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def best_products(vectors: Any, queries: Any, k: Any) -> tuple[Any, Any]:
     """The rows and scores of each query's `k` best vectors, or of all if there are fewer."""
     products = tf.matmul(queries, vectors, transpose_b=True)
     scores, rows = tf.math.top_k(products, tf.minimum(k, tf.shape(products)[1]))

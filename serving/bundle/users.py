@@ -111,8 +111,9 @@ class UserFile:
         self._cache: OrderedDict[int, tuple[np.ndarray, pa.Table]] = OrderedDict()
         self.cache_bytes = memory_budget(CACHE_BYTES, 1 / 8)
         """A job that asks for users in sorted order can set this to 0."""
-        firsts = [ids[0].as_py() for ids in self.ids()]
-        self._firsts = np.array(firsts, object)
+        self.first_ids = np.array(list(map(self._first, range(self._file.num_row_groups))), object)
+        """Of each row group."""
+        self._nobody = self._file.schema_arrow.empty_table()
 
     def __len__(self) -> int:
         return int(self._file.metadata.num_rows)
@@ -127,9 +128,9 @@ class UserFile:
     def lookup(self, ids: pa.Array) -> tuple[Requests, BoolArray]:
         """A query for each id, and whether it is known. An unknown user has an empty history."""
         wanted = ids.to_numpy(zero_copy_only=False)
-        groups = np.searchsorted(self._firsts, wanted, side="right") - 1
+        groups = np.searchsorted(self.first_ids, wanted, side="right") - 1
         places = np.full(len(ids), -1)
-        parts, taken = [self._file.schema_arrow.empty_table()], 0
+        parts, taken = [], 0
         for group in np.unique(groups[groups >= 0]):
             held, table = self._group(int(group))
             asking = np.flatnonzero(groups == group)
@@ -139,7 +140,17 @@ class UserFile:
             places[asking[found]] = taken + np.arange(found.sum())
             taken += int(found.sum())
         known = places >= 0
-        return self._requests(pa.concat_tables(parts).take(pa.array(places, mask=~known))), known
+        table = pa.concat_tables(parts) if parts else self._nobody
+        if (places != np.arange(len(places))).any():
+            table = table.take(pa.array(places, mask=~known))
+        return self._requests(table), known
+
+    def _first(self, group: int) -> str:
+        """Parquet's statistics spare reading the ids. It keeps none of very long ones."""
+        known = self._file.metadata.row_group(group).column(0).statistics
+        if known is not None and known.has_min_max:
+            return str(known.min)
+        return str(self._read(group, ["user_id"])["user_id"][0].as_py())
 
     def _group(self, group: int) -> tuple[np.ndarray, pa.Table]:
         with self._lock:

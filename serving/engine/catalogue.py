@@ -1,8 +1,8 @@
 """The items on offer: those of the bundle, or today's."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -33,8 +33,8 @@ class Catalogue:
     model: Model
     table: pa.Table
     listed: BoolArray
-    new_items: tf.Tensor
-    """What `encode_items` made of the new items."""
+    encoded: Callable[[], Any]
+    """Gives `new_items`, which are made when they are first needed."""
     is_current: bool = False
     """Whether the user has said which items are on offer today."""
     counts: ItemCounts | None = None
@@ -52,7 +52,13 @@ class Catalogue:
 
     @classmethod
     def of(cls, model: Model, items: pa.Table) -> Self:
-        return cls(model, items, np.ones(len(items), bool), tf.constant(model.tables["new_items"]))
+        no_new_items = cache(lambda: tf.constant(model.tables["new_items"]))
+        return cls(model, items, np.ones(len(items), bool), no_new_items)
+
+    @property
+    def new_items(self) -> Any:
+        """A tensor of what `encode_items` makes of the new items."""
+        return self.encoded()
 
     def replaced(self, current_items: pa.Table, features: Sequence[Feature]) -> Self:
         """Offer today's items. A column that today's table lacks keeps its trained values."""
@@ -75,22 +81,18 @@ class Catalogue:
         columns |= {
             name: padded(name) for name in trained.column_names if name.lower() not in taken
         }
-        parts = [self.model.tables["new_items"]] + [
-            self.model.encode_items(RawFeatures.of(new.slice(start, ENCODED_AT_ONCE), features))
-            for start in range(0, len(new), ENCODED_AT_ONCE)
-        ]
-        table, new_items = pa.table(columns), tf.concat(parts, 0)
-        today = replace(self, table=table, listed=places >= 0, new_items=new_items)
+        model = self.model
+        encoded = cache(lambda: _encoded(model, model.tables["new_items"], new, features))
+        today = replace(self, table=pa.table(columns), listed=places >= 0, encoded=encoded)
         return replace(today, is_current=True, blanked=blanked_columns(current_items, trained))
 
     def extended(self, ids: pa.Array, features: Sequence[Feature]) -> Self:
         """Also offer new items of which only the `ids` are known."""
         new = pa.table({"item_id": ids})
         table = pa.concat_tables([self.table, new], promote_options="default")
-        blank = self.model.encode_items(RawFeatures.of(new, features))
         listed = np.pad(self.listed, (0, len(ids)), constant_values=True)
-        new_items = tf.concat([self.new_items, blank], 0)
-        return replace(self, table=table, listed=listed, new_items=new_items, counts=None)
+        encoded = cache(lambda: _encoded(self.model, self.new_items, new, features))
+        return replace(self, table=table, listed=listed, encoded=encoded, counts=None)
 
     @property
     def end(self) -> int | None:
@@ -99,7 +101,7 @@ class Catalogue:
         return end if end is None or self.counts is None else self.counts.end
 
     @cached_property
-    def moment(self) -> dict[str, tf.Tensor]:
+    def moment(self) -> dict[str, Any]:
         """The `counts` and `now` of a request. A model of format 1 takes neither."""
         if "counts" not in self.model.tables:
             return {}
@@ -116,7 +118,7 @@ class Catalogue:
         return self.moment | self._exposure_tensors | {"exposure_minutes": minutes}
 
     @cached_property
-    def _exposure_tensors(self) -> dict[str, tf.Tensor]:
+    def _exposure_tensors(self) -> dict[str, Any]:
         exposure = self.exposure or self.model.exposure
         return {
             "exposure_keys": tf.constant(exposure.keys),
@@ -135,7 +137,7 @@ class Catalogue:
                     "than numbers. Correct its cells."
                 )
             return log_values(column.cast(pa.float64()).to_numpy())
-        trained = self.model.tables["values"][:, 0]
+        trained = self.model.counted["values"][:, 0]
         return trained[np.minimum(np.arange(len(self)), self.known)]
 
     def __len__(self) -> int:
@@ -144,7 +146,7 @@ class Catalogue:
     @property
     def known(self) -> int:
         """How many rows are the model's own."""
-        return len(self.model.tables["vectors"])
+        return len(self.model.counted["trending"])
 
     @cached_property
     def ids(self) -> pa.Array:
@@ -167,8 +169,27 @@ class Catalogue:
             vectors[is_new] = new[rows[is_new] - len(known), : known.shape[1]]
         return vectors
 
+    def order(self, source: str) -> Indices:
+        """All rows by their falling `item_scores`. Every set of rules starts from this."""
+        if source not in self._orders:
+            self._orders[source] = np.argsort(-self.item_scores(source), kind="stable")
+        return self._orders[source]
+
+    @cached_property
+    def _orders(self) -> dict[str, Indices]:
+        return {}
+
     def item_scores(self, source: str) -> FloatArray:
         """Every row's score by a global source such as `trending`; 0 for uncounted items."""
         if self.counts is not None and source in (scores := self.counts.item_scores):
             return scores[source]
-        return np.pad(self.model.tables[source], (0, len(self) - self.known))
+        tables = self.model.counted if source in self.model.counted else self.model.tables
+        return np.pad(tables[source], (0, len(self) - self.known))
+
+
+def _encoded(model: Model, before: Any, new: pa.Table, features: Sequence[Feature]) -> Any:
+    parts = [
+        model.encode_items(RawFeatures.of(new.slice(start, ENCODED_AT_ONCE), features))
+        for start in range(0, len(new), ENCODED_AT_ONCE)
+    ]
+    return tf.concat([before, *parts], 0)

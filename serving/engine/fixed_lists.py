@@ -1,7 +1,6 @@
 """An arm that no model ranks: the lists of another system, or what is trending for everybody."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,7 +9,7 @@ import pyarrow as pa
 from recsys.ingest.ranked_lists import read_ranked_lists
 from recsys.serving.engine.arms import TRENDING
 from recsys.serving.engine.inputs import Inputs
-from recsys.serving.engine.results import Recommendations
+from recsys.serving.engine.results import Recommendations, moved
 from recsys.serving.engine.rules import ListOptions, find_column
 from recsys.serving.engine.user_items import ItemsByUser, UserItems
 
@@ -55,9 +54,8 @@ class FixedLists:
         request = np.concatenate([others[trending.request], owners])
         lines = pa.concat_tables([trending.lines, lines], promote_options="default")
         order = np.argsort(request, kind="stable")
-        return replace(
-            trending, request=request[order], lines=lines.take(order), personalized=has_own
-        )
+        ignored = moved(trending.ignored, others)
+        return Recommendations(request[order], lines.take(order), has_own, ignored)
 
     def _own(self, service: "Service", user_id: str, banned: set[str]) -> list[str]:
         """Less what is not on offer, or an arm would lose by listing what is sold out."""

@@ -1,7 +1,9 @@
 """SQL expressions over the item columns. They can reach no file, and values are bound."""
 
-from collections.abc import Callable, Mapping
-from functools import cache
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache, lru_cache
 from typing import Any
 
 import duckdb
@@ -33,6 +35,8 @@ _SAMPLES = {
     "a list of numbers": [1],
 }
 """Values that show which type a parameter needs. Each fails in the place of those after it."""
+_idle: dict[int, list[duckdb.DuckDBPyConnection]] = {}
+"""By the `id` of a table, for as long as that lives: cursors that have it as their `items`."""
 
 
 class ParameterError(InputError):
@@ -41,15 +45,15 @@ class ParameterError(InputError):
 
 def matching(items: pa.Table, condition: str, params: Mapping[str, Any] | None = None) -> BoolArray:
     """Which items meet a condition. One for which it is null does not."""
-    found = _evaluate(items, condition, "BOOLEAN", params or {})
-    return np.asarray(found.fill_null(False).to_numpy(), bool)
+    return np.ma.filled(_evaluate(items, condition, "BOOLEAN", params or {}), False)
 
 
 def numbers(items: pa.Table, expression: str, params: Mapping[str, Any]) -> np.ndarray:
     """A number for each item, or NaN where it is null."""
-    return _evaluate(items, expression, "DOUBLE", params).to_numpy()
+    return np.ma.filled(_evaluate(items, expression, "DOUBLE", params), np.nan)
 
 
+@lru_cache
 def parameters(expression: str) -> set[str]:
     """The names of its `$name` placeholders, in lower case as SQL compares them."""
     if "$" not in expression:
@@ -61,7 +65,7 @@ def parameters(expression: str) -> set[str]:
     return {name.lower() for name in statement.named_parameters}
 
 
-def _evaluate(items: pa.Table, sql: str, kind: str, params: Mapping[str, Any]) -> pa.ChunkedArray:
+def _evaluate(items: pa.Table, sql: str, kind: str, params: Mapping[str, Any]) -> np.ndarray:
     needed = parameters(sql)
     bound = {name.lower(): value for name, value in params.items() if name.lower() in needed}
     blank = dict.fromkeys(bound)
@@ -96,20 +100,33 @@ def _database() -> duckdb.DuckDBPyConnection:
     return duckdb.connect().execute(_SETTINGS)
 
 
-def _run(items: pa.Table, sql: str, kind: str, params: Mapping[str, Any]) -> pa.ChunkedArray | str:
+@contextmanager
+def _cursor(items: pa.Table) -> Iterator[duckdb.DuckDBPyConnection]:
+    """Registering a table takes as long as a rule does, and `params` may vary with each request."""
+    if id(items) not in _idle:
+        weakref.finalize(items, _idle.pop, id(items), None).atexit = False
+    idle = _idle.setdefault(id(items), [])
+    try:
+        cursor = idle.pop()
+    except IndexError:
+        # Window functions and subqueries return rows in any order, so each has its position.
+        numbered = items.append_column(_POSITION, [np.arange(len(items))])
+        cursor = _database().cursor().register("items", numbered)
+    yield cursor
+    idle.append(cursor)
+
+
+def _run(items: pa.Table, sql: str, kind: str, params: Mapping[str, Any]) -> np.ndarray | str:
     """A value for each item, or the cause of the failure."""
     try:
-        with _database().cursor() as connection:
+        with _cursor(items) as cursor:
             duckdb.SQLExpression(sql)  # Raises unless it is exactly one expression.
-            # Window functions and subqueries return rows in any order, so each has its position.
-            connection.register("items", items.append_column(_POSITION, [np.arange(len(items))]))
             query = f'select cast(({sql}\n) as {kind}), "{_POSITION}" from items'
-            found = connection.sql(query, params=params).to_arrow_table()
+            values, positions = cursor.execute(query, params).fetchnumpy().values()
     except duckdb.Error as error:
         return str(error).splitlines()[0]
-    positions = found.column(1).to_numpy()
     # They are nearly always in order already, which a stable sort sees in one pass.
     order = np.argsort(positions, kind="stable")
     if not np.array_equal(positions[order], np.arange(len(items))):
         return "it does not give one answer for each item"
-    return found.column(0).take(order)
+    return values[order]

@@ -13,6 +13,24 @@ from recsys.data.arrays import BoolArray, Indices, IntArray
 
 Reason = Literal[plan.Reason, "reserved", "viewed_before", "boosted"]
 """What `--explain` can say: the reason of a candidate source, or one of the engine's own."""
+Ignored = Counter[tuple[int, str]]
+"""How many given items or events played no part, by the place of their request and the reason."""
+
+
+def ignored_for(reason: str, places: Indices) -> Ignored:
+    return Counter((place, reason) for place in places.tolist())
+
+
+def moved(ignored: Ignored, places: Sequence[int] | Indices) -> Ignored:
+    """With request `n` at `places[n]`."""
+    return Counter({(int(places[n]), reason): count for (n, reason), count in ignored.items()})
+
+
+def by_reason(*parts: Ignored) -> Counter[str]:
+    total = Counter[str]()
+    for (_, reason), count in (pair for part in parts for pair in part.items()):
+        total[reason] += count
+    return total
 
 
 @dataclass(frozen=True)
@@ -72,8 +90,7 @@ class Recommendations:
     """`item_id`, `score` and `rank`, and then any further columns."""
     personalized: BoolArray | None = None
     """For each request of a user."""
-    ignored: Mapping[str, int] = field(default_factory=dict)
-    """Given items that played no part, by reason."""
+    ignored: Ignored = field(default_factory=Counter)
 
     @classmethod
     def joined(cls, parts: Sequence[Self], places: Sequence[Indices]) -> Self:
@@ -84,7 +101,7 @@ class Recommendations:
         order = np.argsort(request, kind="stable")
         lines = pa.concat_tables([part.lines for part in parts], promote_options="permissive")
         flags = np.concatenate([np.asarray(part.personalized, bool) for part in parts])
-        ignored = sum((Counter(part.ignored) for part in parts), Counter[str]())
+        ignored = sum(map(moved, (part.ignored for part in parts), places), Ignored())
         personalized = flags[np.argsort(np.concatenate(places))]
         return cls(request[order], lines.take(order), personalized, ignored)
 

@@ -2,6 +2,7 @@
 
 import math
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +22,11 @@ MOST_BOOSTED = 50_000
 MOST_COPIED, COPIED_SHARE = 50_000, 0.25
 """More new items than both of these are scored in place: to copy their vectors for each rule takes
 a second for 500,000, and as much memory again."""
+SEARCHED_APART = 64
+"""Up to so many queries go to a partitioned index one by one, since what it finds for each varies a
+little with the size of the batch."""
+FEW_LINES = 16
+"""Up to here, NumPy has sorted all scores before TensorFlow has started on the best."""
 
 TopK = tuple[IntArray, FloatArray]
 """`[users, n]` rows and scores, best first, padded with -1 and -inf."""
@@ -35,8 +41,12 @@ def permitted(eligible: CandidateFilter, users: Indices, rows: IntArray) -> Bool
 def best(rows: IntArray, scores: FloatArray, n: int) -> TopK:
     """The `n` highest scores of each line; of equal ones, the first."""
     scores = np.where(rows >= 0, scores, np.float32(-np.inf))
-    top = tf.math.top_k(scores, min(n, scores.shape[1]))
-    return _padded(np.take_along_axis(rows, top.indices.numpy(), 1), top.values.numpy(), n)
+    if len(scores) <= FEW_LINES:
+        places = np.argsort(-scores, kind="stable")[:, :n]
+    else:
+        places = tf.math.top_k(scores, min(n, scores.shape[1])).indices.numpy()
+    lines = np.arange(len(rows))[:, None]
+    return _padded(rows[lines, places], scores[lines, places], n)
 
 
 def holds(lines: IntArray, rows: IntArray) -> BoolArray:
@@ -56,6 +66,11 @@ def values_at(rows: IntArray, values: np.ndarray, wanted: IntArray) -> np.ndarra
 
 def nothing(users: int, n: int) -> TopK:
     return np.full((users, n), -1, np.int32), np.full((users, n), -np.inf, np.float32)
+
+
+def _banned_counts(eligible: CandidateFilter, users: Indices) -> Indices:
+    keys = users.astype(np.int64) << 32
+    return np.searchsorted(eligible.banned, keys + 2**32) - np.searchsorted(eligible.banned, keys)
 
 
 def _padded(rows: IntArray, scores: FloatArray, n: int) -> TopK:
@@ -96,8 +111,8 @@ class Searches:
 
     def by_score(self, source: str) -> "PopularitySearch":
         if source not in self._by_score:
-            scores = self.catalogue.item_scores(source)
-            self._by_score[source] = PopularitySearch(scores, self.allowed)
+            scores, order = self.catalogue.item_scores(source), self.catalogue.order(source)
+            self._by_score[source] = PopularitySearch(scores, self.allowed, order)
         return self._by_score[source]
 
     def first_stage(
@@ -148,9 +163,12 @@ class Searches:
 class PopularitySearch:
     """One order for everybody, such as what is trending."""
 
-    def __init__(self, scores: FloatArray, allowed: BoolArray) -> None:
-        rows = np.flatnonzero(allowed).astype(np.int32)
-        self.rows = rows[np.argsort(-scores[rows], kind="stable")]
+    def __init__(
+        self, scores: FloatArray, allowed: BoolArray, order: Indices | None = None
+    ) -> None:
+        """`order` has all rows by falling score, if that is at hand."""
+        order = np.argsort(-scores, kind="stable") if order is None else order
+        self.rows = order[allowed[order]].astype(np.int32)
         self.scores = scores
 
     def top(self, users: Indices, eligible: CandidateFilter, n: int) -> TopK:
@@ -186,9 +204,13 @@ class NearestSearch:
         """`queries[i]` is the query of `users[i]`, which must rise."""
         if self.is_exact:
             return self.everything.top(queries, users, eligible, n)
+        if self._catalogue.is_partitioned and 1 < len(users) <= SEARCHED_APART:
+            pairs = zip(queries[:, None], users[:, None], strict=True)
+            apart = [self.top(query, user, eligible, n) for query, user in pairs]
+            return np.vstack([each[0] for each in apart]), np.vstack([each[1] for each in apart])
         rows, scores = nothing(len(users), n)
         short = np.arange(len(users))
-        spare = 10 + n // 5 if len(eligible.banned) else 0
+        spare = 10 + n // 5 if _banned_counts(eligible, users).any() else 0
         depth = math.ceil((n + spare) / self._share**1.2)
         while len(short) and depth <= DEEPEST_SEARCH:
             found = self._catalogue.model.search(queries[short], min(depth, self._catalogue.known))
@@ -216,10 +238,10 @@ class _Subset:
         self._catalogue, self.rows, self._bias = catalogue, rows, bias
 
     @cached_property
-    def _vectors(self) -> tf.Tensor:
+    def _vectors(self) -> Any:
         return tf.constant(self._catalogue.vectors(self.rows))
 
-    def _products(self, queries: FloatArray) -> tf.Tensor:
+    def _products(self, queries: FloatArray) -> Any:
         return tf.matmul(queries, self._vectors, transpose_b=True)
 
     def scores(self, queries: FloatArray) -> FloatArray:
@@ -229,11 +251,10 @@ class _Subset:
         rows, scores = nothing(len(users), n)
         if not len(self.rows):
             return rows, scores
-        edges = np.searchsorted(
-            eligible.banned, np.stack([users, users + 1]).astype(np.int64) << 32
-        )
         # Deep enough that `n` are left even if everything ruled out comes first.
-        depths = n + edges[1] - edges[0] + np.count_nonzero(~eligible.allowed[self.rows])
+        depths = (
+            n + _banned_counts(eligible, users) + np.count_nonzero(~eligible.allowed[self.rows])
+        )
         scored = min(max(SCORES_AT_ONCE, FEWEST_QUERIES * len(self.rows)), MOST_SCORES)
         step = max(1, scored // len(self.rows))
         # Depth is dear, so that one long history should not set it for all.
@@ -252,10 +273,10 @@ class _Subset:
 class _NewItems(_Subset):
     """Over most of the new items, without a copy of their vectors."""
 
-    _latest: tuple[bytes, tf.Tensor] | None = None
+    _latest: tuple[bytes, Any] | None = None
     """A request searches twice, as the nearest items and the new ones are both sources."""
 
-    def _products(self, queries: FloatArray) -> tf.Tensor:
+    def _products(self, queries: FloatArray) -> Any:
         if (latest := self._latest) and latest[0] == queries.tobytes():
             return latest[1]
         vectors = np.asarray(memoryview(self._catalogue.new_items))[:, : queries.shape[1]]

@@ -22,7 +22,7 @@ from recsys.serving.engine.erasures import Erasures
 from recsys.serving.engine.pipeline import RecommendationPipeline
 from recsys.serving.engine.reasons import REASONS
 from recsys.serving.engine.request_context import RequestContext
-from recsys.serving.engine.results import Entries, Recommendations
+from recsys.serving.engine.results import Entries, Ignored, Recommendations, ignored_for
 from recsys.serving.engine.rules import ListOptions, Seen, find_column
 from recsys.serving.engine.timeline import Timeline
 from recsys.serving.engine.trace import Trace, trace
@@ -140,22 +140,21 @@ class Service:
         requests = self._with_items(requests, items, options)
         entries = self._in_batches(requests, options, self.pipeline.lists, pool)
         found = self._named(entries, options)
-        ignored = {"unknown item in a cart": _unknown(items.cart, requests.cart)}
+        ignored = _unknown("unknown item in a cart", items.cart, requests.cart)
         # Nothing shows that an unknown item meets a condition, or that it is the user's own.
         if self.pipeline.rules.where is None and self.pipeline.rules.seen != "only":
             never = replace(options, exclude=(*options.exclude, *self._schema.item_ids.ignored))
             unknown = self._rows(items.candidates, upcoming=items.scores_upcoming) < 0
             found = with_unknown_candidates(found, items, unknown, never)
         else:
-            ignored["unknown candidate"] = _unknown(items.candidates, requests.candidates)
-        ignored = {reason: count for reason, count in ignored.items() if count}
+            ignored += _unknown("unknown candidate", items.candidates, requests.candidates)
         return replace(_paged(found, options), personalized=requests.personalized, ignored=ignored)
 
     def trending(self, options: ListOptions) -> Recommendations:
-        """The list of a user about whom nothing is known."""
+        """What is chosen now."""
         self._check(options)
         nobody = self._carts(np.full(1, -1, np.int32))
-        return _paged(self._named(self.pipeline.lists(nobody, options), options), options)
+        return _paged(self._named(self.pipeline.trending(nobody, options), options), options)
 
     def related(self, kind: Related, ids: pa.Array, options: ListOptions) -> Recommendations:
         """Similar items, or those chosen together, for each id; none for an unknown one."""
@@ -264,5 +263,8 @@ def _paged(found: Recommendations, options: ListOptions) -> Recommendations:
     return Recommendations(found.request[kept], found.lines.filter(kept))
 
 
-def _unknown(ids: pa.LargeListArray | None, known: ItemLists | None) -> int:
-    return 0 if ids is None or known is None else len(ids.flatten()) - len(known.rows)
+def _unknown(reason: str, ids: pa.LargeListArray | None, known: ItemLists | None) -> Ignored:
+    if ids is None or known is None:
+        return Ignored()
+    lacking = ids.value_lengths().fill_null(0).to_numpy() - known.lengths
+    return ignored_for(reason, np.repeat(np.arange(len(ids)), lacking))

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import pyarrow as pa
 
 from recsys.serving.engine.raw_requests import RequestSource
+from recsys.serving.engine.results import by_reason
 from recsys.serving.engine.rules import ListOptions, Rules, Seen
 from recsys.serving.engine.service import Service
 from recsys.serving.engine.timeline import LATEST
@@ -74,7 +75,8 @@ class Lists:
         # As a request's `recent_events`, which count for nobody else.
         events = [Event.model_construct(**each) for each in tried_events(view)]
         asking = [User.model_construct(recent_events=events)]
-        self._tried, self.ignored = recent_histories(asking, manifest.data, self.plain)
+        self._tried, ignored = recent_histories(asking, manifest.data, self.plain)
+        self.ignored = by_reason(ignored)
         self.stored = self.plain.requests(self._user, context=self._context)
         """What is known of the person at that time, without the events that are being tried."""
 

@@ -1,6 +1,6 @@
 """The routes, and their OpenAPI description."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from importlib import metadata
@@ -16,6 +16,7 @@ from recsys.errors import InputError
 from recsys.serving.http import schemas
 from recsys.serving.http.access import Access
 from recsys.serving.http.admission import Admission
+from recsys.serving.http.batching import MOST_BYTES, Batcher, batch_key
 from recsys.serving.http.live import Live, LogUnwritable
 from recsys.serving.http.metrics import Metrics, MetricsMiddleware
 from recsys.serving.http.openapi import ERRORS, INTRODUCTION, describe, list_route
@@ -23,11 +24,12 @@ from recsys.serving.http.responder import ListResponse
 from recsys.serving.http.schemas import (
     EventsRequest,
     Health,
+    ListRequest,
     RecommendRequest,
     SimilarRequest,
     TrendingRequest,
 )
-from recsys.serving.http.workers import Q, Workers
+from recsys.serving.http.workers import Workers, parsed
 
 _METRICS: dict[int | str, dict[str, Any]] = {
     200: {"content": {"text/plain": {"schema": {"type": "string"}}}},
@@ -57,37 +59,41 @@ def create_app(live: Live, access: Access, max_pending: int) -> ASGIApp:
     # Events wait for the disk in threads of their own, so that a slow one holds up no list.
     workers, writers = Workers(), Workers()
     telemetry = Metrics(live, lambda: admission.pending)
+    batcher = Batcher(live.recommend_batch)
 
-    async def respond(
-        request: Request, kind: type[Q], work: Callable[[Q], ListResponse]
-    ) -> Response:
-        def answered(parsed: Q) -> tuple[ListResponse, bytes]:
-            return (answer := work(parsed)), answer.body
-
+    async def respond(coming: Awaitable[ListResponse]) -> Response:
         with _refusing():
-            answer, body = await workers.run(answered, kind, request.state.body)
+            answer = await coming
         telemetry.count(answer)
-        return Response(body, media_type="application/json")
+        return Response(answer.body, media_type="application/json")
+
+    async def of_users(body: bytearray) -> ListResponse:
+        if len(body) <= MOST_BYTES and (key := batch_key(asked := parsed(body, RecommendRequest))):
+            return await batcher.run(key, asked)
+        return await workers.run(live.recommend, RecommendRequest, body)
+
+    def of_items(route: str, kind: type[ListRequest], request: Request) -> Awaitable[ListResponse]:
+        return workers.run(partial(live.of_items, route), kind, request.state.body)
 
     @app.post("/v1/recommend", **list_route(RecommendRequest, schemas.RecommendAnswer))
     async def recommend(request: Request) -> Response:
         """A list for each user."""
-        return await respond(request, RecommendRequest, live.recommend)
+        return await respond(of_users(request.state.body))
 
     @app.post("/v1/similar", **list_route(SimilarRequest, schemas.SimilarAnswer))
     async def similar(request: Request) -> Response:
         """Similar items for each item."""
-        return await respond(request, SimilarRequest, partial(live.of_items, "similar"))
+        return await respond(of_items("similar", SimilarRequest, request))
 
     @app.post("/v1/together", **list_route(SimilarRequest, schemas.SimilarAnswer))
     async def together(request: Request) -> Response:
         """What is bought with each item."""
-        return await respond(request, SimilarRequest, partial(live.of_items, "together"))
+        return await respond(of_items("together", SimilarRequest, request))
 
     @app.post("/v1/trending", **list_route(TrendingRequest, schemas.TrendingAnswer))
     async def trending(request: Request) -> Response:
         """What is chosen now."""
-        return await respond(request, TrendingRequest, partial(live.of_items, "trending"))
+        return await respond(of_items("trending", TrendingRequest, request))
 
     # Without a log the route only says how to get one.
     @app.post(

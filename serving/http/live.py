@@ -4,11 +4,11 @@ import json
 import logging
 import secrets
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from itertools import chain, compress
+from itertools import accumulate, chain, compress, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,12 +18,13 @@ from recsys.errors import InputError, RecsysError
 from recsys.io.live_log import IMPRESSION
 from recsys.serving.engine.arms import TRENDING, Arm, Experiment
 from recsys.serving.engine.request_context import RequestContext, check_context
+from recsys.serving.engine.results import Ignored, moved
 from recsys.serving.http.collector import collect, context_text, iso_times
 from recsys.serving.http.event_feed import LoadedEvents
 from recsys.serving.http.followed_lists import FollowedLists
 from recsys.serving.http.recent import cleaned
 from recsys.serving.http.reloader import Reloader
-from recsys.serving.http.responder import ListResponse, Responder, check_size, remarks, user_ids
+from recsys.serving.http.responder import ListResponse, Responder, check_size, user_ids
 from recsys.serving.http.schemas import (
     MAX_EVENTS,
     Event,
@@ -102,10 +103,35 @@ class Live:
             ) from None
 
     def recommend(self, request: RecommendRequest) -> ListResponse:
+        response, askers = self._lists(request)
+        return self._logged(response, "recommend", request, askers)
+
+    def recommend_batch(self, requests: list[RecommendRequest]) -> list[ListResponse | Exception]:
+        """For requests with one `batch_key`: the answer or the error that each would get alone."""
+        users, half = [user for each in requests for user in each.users], len(requests) // 2
+        try:
+            whole, askers = self._lists(requests[0].model_copy(update={"users": users}))
+        except Exception as error:
+            if not half:
+                return [error]
+            return self.recommend_batch(requests[:half]) + self.recommend_batch(requests[half:])
+        if half and whole.notices and any(user.time is not None for user in users):
+            # A notice about a time may be meant for only some of them.
+            return [self.recommend_batch([each])[0] for each in requests]
+        answers: list[ListResponse | Exception] = []
+        for start, stop in pairwise(accumulate((len(r.users) for r in requests), initial=0)):
+            try:
+                own = whole.part(start, stop)
+                answers.append(self._logged(own, "recommend", requests[0], askers[start:stop]))
+            except InputError as error:
+                answers.append(error)
+        return answers
+
+    def _lists(self, request: RecommendRequest) -> tuple[ListResponse, list[Asker | None]]:
         main, users = self.main.responder, request.users
         unknown = self._unknown_context(users)
         if self.intake is None and self.experiment is None:
-            return main.recommend(request)
+            return main.recommend(request), []
         check_size(request)
         contexts = [context_text(user.context, f"users.{n}") for n, user in enumerate(users)]
         ids = cleaned(pa.array(user_ids(users), pa.string()), main.inputs.manifest.data, "user")
@@ -119,7 +145,7 @@ class Live:
                 ids.to_pylist(), contexts, times_given, main.is_erased(ids), strict=True
             )
         ]
-        return self._logged(response, "recommend", request, about)
+        return response, about
 
     def of_items(self, route: str, request: ListRequest) -> ListResponse:
         """`similar`, `together` or `trending`. They name no user, and so have no arm."""
@@ -151,16 +177,14 @@ class Live:
             known_as = None if erased[place] else texts[place]
             groups[arm][place] = user.model_copy(update={"user_id": known_as})
         results: list[dict[str, Any]] = [{"user_id": user} for user in user_ids(request.users)]
-        lists, ignored = Counter[str](), Counter[str]()
+        ignored = Ignored()
         for arm, users in groups.items():
             part = self._of_arm(arm, main, request, list(users.values()))
             for place, result in zip(users, part.results, strict=True):
                 results[place] = result | results[place]
-            lists.update(part.lists)
-            ignored.update(part.ignored)
-            notices = notices + part.content.get("notices", [])
-        more = remarks(ignored, notices)
-        return ListResponse({"version": main.version, "results": results, **more}, lists, ignored)
+            ignored.update(moved(part.ignored, list(users)))
+            notices = [*notices, *part.notices]
+        return ListResponse.of_users(main.version, results, ignored, notices)
 
     def _of_arm(
         self, arm: Arm | None, main: Responder, request: RecommendRequest, users: list[User]
@@ -181,11 +205,11 @@ class Live:
         self, response: ListResponse, route: str, request: ListRequest, askers: list[Asker | None]
     ) -> ListResponse:
         """The list of an erased user has no asker, and is not kept."""
-        if self.intake is None:
-            return response
-        for result in response.results:
+        for result in response.results if self.intake else ():
             result["request_id"] = secrets.token_hex(12)
         _ = response.body  # An answer that is refused for its size was not served.
+        if self.intake is None:
+            return response
         (now,) = iso_times(np.array([time.time_ns() // 1000]))
         shared = {"route": route, "version": response.content["version"]}
         lists = (

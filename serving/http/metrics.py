@@ -13,6 +13,7 @@ from prometheus_client import (
 )
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from recsys.serving.engine.results import by_reason
 from recsys.serving.http.live import Live
 from recsys.serving.http.responder import ListResponse
 from recsys.serving.http.schemas import EventsAnswer
@@ -52,7 +53,7 @@ class Metrics:
     def count(self, response: ListResponse) -> None:
         for kind, lists in response.lists.items():
             self._lists.labels(kind).inc(lists)
-        for reason, events in response.ignored.items():
+        for reason, events in by_reason(response.ignored).items():
             # What follows a colon is the caller's text, which would make labels without end.
             self._ignored.labels(reason.partition(":")[0]).inc(events)
 

@@ -1,6 +1,5 @@
 """A request's `recent_events`, weighed and filtered as the rows of `--events` are."""
 
-from collections import Counter
 from collections.abc import Sequence
 from itertools import compress
 from typing import Protocol
@@ -19,6 +18,7 @@ from recsys.io.arrow import cell_text
 from recsys.schema import Schema, TimeFormat
 from recsys.serving.engine.inputs import UNKNOWN_ITEM
 from recsys.serving.engine.request_context import given_times
+from recsys.serving.engine.results import Ignored, ignored_for
 from recsys.serving.http.schemas import Event, User
 
 
@@ -37,9 +37,9 @@ def cleaned(ids: pa.Array, schema: Schema, role: str) -> pa.Array:
 
 def recent_histories(
     users: Sequence[User], schema: Schema, catalogue: KnownItems
-) -> tuple[Histories | None, Counter[str]]:
-    """A history for each user, and the number of events left out for each reason."""
-    ignored: Counter[str] = Counter()
+) -> tuple[Histories | None, Ignored]:
+    """A history for each user, and the events that were left out."""
+    ignored = Ignored()
     events = [event for user in users for event in user.recent_events]
     if not events:
         return None, ignored
@@ -50,24 +50,25 @@ def recent_histories(
     weighed = weigh_events(signals, schema.weighting)
     weights, kept = weighed.weights, np.ones(len(events), bool)
     unknown = weighed.faults.pop(why.UNKNOWN_EVENT)
-    for name in signals.names.take(unknown).decode().to_pylist():
-        ignored[f"{why.UNKNOWN_EVENT}: {name}"] += 1
+    owners = np.repeat(np.arange(len(users)), [len(user.recent_events) for user in users])
+    names = signals.names.take(unknown).decode().to_pylist()
+    for owner, name in zip(owners[unknown].tolist(), names, strict=True):
+        ignored[owner, f"{why.UNKNOWN_EVENT}: {name}"] += 1
     kept &= ~unknown
     faults = {
         why.IGNORED: np.isin(item_ids.to_pylist(), schema.item_ids.ignored),
         "unreadable time": unreadable,
         "value out of range": np.any([*weighed.faults.values()], axis=0),
     }
-    owners = np.repeat(np.arange(len(users)), [len(user.recent_events) for user in users])
     usable = kept & ~np.any([*faults.values()], axis=0)
     faults[why.FUTURE] = outrank(in_future(times, schema.time_format), owners, usable)
     faults[UNKNOWN_ITEM] = rows < 0
     for reason, faulty in faults.items():
-        ignored[reason] = int((kept & faulty).sum())
+        ignored.update(ignored_for(reason, owners[kept & faulty]))
         kept &= ~faulty
     details = given_details(signals, schema, [event.context for event in events])
     every = Histories.pack(len(users), owners, rows, times, weights, details=details)
-    return every.select(kept), +ignored
+    return every.select(kept), ignored
 
 
 def times_of(events: Sequence[Event], form: TimeFormat | None) -> tuple[LongArray, BoolArray]:

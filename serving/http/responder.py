@@ -3,12 +3,12 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -30,7 +30,7 @@ from recsys.serving.engine.request_context import (
     given_features,
     request_times,
 )
-from recsys.serving.engine.results import Recommendations
+from recsys.serving.engine.results import Ignored, Recommendations, by_reason, ignored_for
 from recsys.serving.engine.rules import USUAL_K, ListOptions, Rules
 from recsys.serving.engine.service import Related, Service
 from recsys.serving.engine.service_cache import SQL_SECONDS, ServiceCache
@@ -64,7 +64,22 @@ class ListResponse:
 
     content: dict[str, Any]
     lists: Mapping[str, int]
-    ignored: Counter[str] = field(default_factory=Counter)
+    ignored: Ignored = field(default_factory=Counter)
+    notices: Sequence[str] = ()
+
+    @classmethod
+    def of_users(
+        cls, version: str, results: list[dict[str, Any]], ignored: Ignored, notices: Sequence[str]
+    ) -> Self:
+        personal = sum(result["personalized"] for result in results)
+        lists = {"personalized": personal, "fallback": len(results) - personal}
+        return cls({"version": version, "results": results}, lists, ignored, notices)
+
+    def part(self, start: int, stop: int) -> Self:
+        """For some of its users."""
+        own = {(n - start, why): c for (n, why), c in self.ignored.items() if start <= n < stop}
+        version, results = self.content["version"], self.results[start:stop]
+        return self.of_users(version, results, Counter(own), self.notices)
 
     @property
     def results(self) -> list[dict[str, Any]]:
@@ -73,7 +88,9 @@ class ListResponse:
 
     @cached_property
     def body(self) -> bytes:
-        body = to_json(self.content)
+        notices = list(dict.fromkeys(self.notices))
+        remarks = {"ignored_events": by_reason(self.ignored), "notices": notices}
+        body = to_json(self.content | {key: said for key, said in remarks.items() if said})
         check_answer_size(len(body))
         return body
 
@@ -111,9 +128,9 @@ class Responder:
 
     def warm_up(self, *, stored_users: bool, timed: bool = False) -> None:
         """Take every path once: it fills the caches, and shows a model that cannot answer."""
-        groups = islice(self.bundle.users.ids(), WARMED_GROUPS if stored_users else 0)
+        firsts = self.bundle.users.first_ids[: WARMED_GROUPS if stored_users else 0]
         item = self._counted.ids[0].as_py()
-        users = [User.model_construct(user_id=ids[0].as_py()) for ids in groups]
+        users = [User.model_construct(user_id=first) for first in firsts]
         users += [User(), User(recent_events=[Event.model_construct(item_id=item)])]
         if "rank_cart" in self.bundle.manifest.serving.plans:
             users.append(User.model_construct(cart=[item]))
@@ -167,7 +184,6 @@ class Responder:
             return self._for_users(service, own, options, context.take(places), fixed)
 
         found = self.services.by_step(times, make)
-        ignored = Counter(found.ignored)
         if self._private_boosts.intersection(names_in(request.boost)):
             found = _scored_by_rank(found)
         flags = np.asarray(found.personalized, bool).tolist()
@@ -176,9 +192,8 @@ class Responder:
             {"user_id": user, "items": items, "personalized": flag}
             for user, items, flag in zip(user_ids(users), lists, flags, strict=True)
         ]
-        counts = {"personalized": sum(flags), "fallback": len(users) - sum(flags)}
-        more = remarks(ignored, context.notices(self.bundle.manifest))
-        return ListResponse(self._content(results=results, **more), counts, ignored)
+        notices = context.notices(self.bundle.manifest)
+        return ListResponse.of_users(self.version, results, found.ignored, notices)
 
     def similar(self, request: SimilarRequest) -> ListResponse:
         return self._related("similar", request)
@@ -204,7 +219,8 @@ class Responder:
         ids = cleaned(pa.array(user_ids(users), pa.string()), self._schema, "user")
         if recent is not None:
             gone = self.is_erased(ids)[recent.owner]
-            recent, ignored[FORGOTTEN] = recent.select(~gone), int(gone.sum())
+            ignored += ignored_for(FORGOTTEN, recent.owner[gone])
+            recent = recent.select(~gone)
         given = [(user.cart, user.candidates, user.exclude) for user in users]
         items = UserItems(*map(self._item_lists, zip(*given, strict=True)))
         if fixed is None:
@@ -215,7 +231,7 @@ class Responder:
             found = fixed.recommend(
                 service, pc.if_else(self.is_erased(ids), "", ids), options, items
             )
-        return replace(found, ignored=ignored + Counter(found.ignored))
+        return replace(found, ignored=ignored + found.ignored)
 
     def _related(self, kind: Related, request: SimilarRequest) -> ListResponse:
         check_entries(len(request.items) * (request.offset + request.k))
@@ -280,12 +296,6 @@ class Responder:
 
     def _content(self, **content: object) -> dict[str, Any]:
         return {"version": self.version, **content}
-
-
-def remarks(ignored: Counter[str], notices: Iterable[str]) -> dict[str, Any]:
-    """The keys that an answer has only if there is something to say."""
-    said = {"ignored_events": ignored, "notices": list(dict.fromkeys(notices))}
-    return {key: value for key, value in said.items() if value}
 
 
 def check_size(request: RecommendRequest) -> None:

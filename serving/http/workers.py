@@ -30,10 +30,10 @@ class Workers:
 
     async def run(self, work: Callable[[Q], T], kind: type[Q], body: bytearray) -> T:
         pool = self._for_small if len(body) <= SMALL_BYTES else self._for_large
-        return await asyncio.wrap_future(pool.submit(lambda: work(_parsed(body, kind))))
+        return await asyncio.wrap_future(pool.submit(lambda: work(parsed(body, kind))))
 
 
-def _parsed(body: bytearray, kind: type[Q]) -> Q:
+def parsed(body: bytearray, kind: type[Q]) -> Q:
     """Pydantic's own parser would hold the interpreter's lock for seconds on some large bodies."""
     if body.count(b"[") > MAX_ARRAYS and _arrays(body) > MAX_ARRAYS:
         raise InputError(f"body: Invalid JSON: it opens more than {MAX_ARRAYS:,} lists.")

@@ -1,12 +1,16 @@
 import gc
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import tensorflow as tf
 
 from recsys.config.training import IndexConfig
 from recsys.serving.bundle.index import ITEMS_AT_ONCE, PARTITIONED_FROM, build_index, exact_scores
+from recsys.serving.bundle.model import CandidateFilter, Model
 from recsys.serving.bundle.scann_graph import GRAPH, read_graph, search_exactly
+from recsys.serving.engine.catalogue import Catalogue
+from recsys.serving.engine.search import SEARCHED_APART, NearestSearch
 
 
 def clustered(count, seed):
@@ -88,3 +92,18 @@ def test_without_scanns_ops_a_partitioned_index_searches_exactly(large, tmp_path
     np.testing.assert_allclose(found["scores"], -np.sort(-products)[:, :100], atol=1e-6)
     chosen = np.take_along_axis(products, found["rows"].numpy(), 1)
     np.testing.assert_allclose(found["scores"], chosen, atol=1e-6)
+
+
+def test_what_a_partitioned_index_finds_does_not_depend_on_the_other_queries_of_a_request(large):
+    (vectors, index, _), queries = large, clustered(SEARCHED_APART, 4)
+    model = Model({"search": index.search}, None)
+    model.counted = {"trending": np.zeros(len(vectors))}
+    allowed, users = np.ones(len(vectors), bool), np.arange(len(queries))
+    catalogue = Catalogue(model, pa.table({"id": allowed}), allowed, None, is_partitioned=True)
+    search, banned = NearestSearch(catalogue, allowed, exact=False), np.array([7])
+
+    together, _ = search.top(queries, users, CandidateFilter(allowed, banned), 80)
+
+    for user, rows in enumerate(together):
+        own = CandidateFilter(allowed, banned[: user == 0])
+        np.testing.assert_array_equal(rows, search.top(queries[[user]], users[:1], own, 80)[0][0])

@@ -116,7 +116,7 @@ def test_an_answer_that_is_not_taken_is_dropped(server, monkeypatch):
 
 
 def test_others_are_answered_while_a_large_body_is_parsed(server, monkeypatch):
-    parse, begun, may_end = workers._parsed, threading.Event(), threading.Event()
+    parse, begun, may_end = workers.parsed, threading.Event(), threading.Event()
 
     def slowly(body, kind):
         if len(body) > schemas.SMALL_BYTES:
@@ -124,7 +124,7 @@ def test_others_are_answered_while_a_large_body_is_parsed(server, monkeypatch):
             assert may_end.wait(60)
         return parse(body, kind)
 
-    monkeypatch.setattr(workers, "_parsed", slowly)
+    monkeypatch.setattr(workers, "parsed", slowly)
     with ThreadPoolExecutor() as pool:
         large = pool.submit(server.post, "/v1/trending", content=b"{}" + b" " * 2**20)
         assert begun.wait(60) and server.get("/healthz").is_success and ask(server, ["u001"])

@@ -69,5 +69,5 @@ def test_the_answer_names_what_was_left_out():
     user = User(user_id="u", recent_events=[*events, {"item_id": "b", "event": "return"}])
     sent, ignored = recent_histories([user], schema_of(), CATALOGUE)
 
-    assert ignored == {"unknown event: retrun": 1, "time in the future": 1}
+    assert ignored == {(0, "unknown event: retrun"): 1, (0, "time in the future"): 1}
     assert sent.weight.tolist() == [-1]

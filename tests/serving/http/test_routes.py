@@ -104,7 +104,7 @@ def test_odd_but_valid_requests_are_answered(server, files):
     assert server.post("/v1/similar", json={"items": []}).json()["results"] == []
     results = ask(server, [17850, "", "u001", " u001 "])["results"]
     assert [result["user_id"] for result in results] == ["17850", "", "u001", " u001 "]
-    assert results[2]["items"] == results[3]["items"]
+    assert_same_lists(*(as_table({"results": [results[n] | {"user_id": ""}]}) for n in (2, 3)))
     nothing = ask(server, ["u001"], exclude=files.today["item_id"].tolist())
     assert nothing["results"][0]["items"] == []
 
