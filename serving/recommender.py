@@ -18,7 +18,6 @@ from recsys.errors import InputError
 from recsys.ingest.read import (
     TableInput,
     normalize_ids,
-    read_events,
     read_items,
     read_pairs,
     read_table,
@@ -28,6 +27,7 @@ from recsys.resources import cores
 from recsys.serving.bundle.load import Bundle
 from recsys.serving.engine.catalogue_checks import column_notices
 from recsys.serving.engine.erasures import Erasures
+from recsys.serving.engine.new_events import KnownLog
 from recsys.serving.engine.raw_requests import RawRequests, RequestSource, rules_for
 from recsys.serving.engine.refresh import catalogue_of
 from recsys.serving.engine.request_context import Values, given_features
@@ -350,8 +350,8 @@ class Recommender:
         notices: list[str] = []
         bundle, catalogue = self._bundle, self._catalogue
         current = None if items is None else read_items(items, self._schema, notices)
-        read = None if events is None else read_events(events, self._schema)
-        read = None if read is None else bundle.users.forgotten.removed_from(read)
+        known = KnownLog(bundle.manifest, bundle.users, self._catalogue.ids)
+        read = None if events is None else known.read_new(events)
         if current is not None:
             catalogue = catalogue_of(bundle, current, partial=partial_items)
             trained, new = bundle.items.column_names, len(catalogue) - catalogue.known

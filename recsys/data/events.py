@@ -41,6 +41,8 @@ class Events:
     basket: NDArray[np.int32] | None = None
     """A code for the order or session, or -1. No two users share one. None without a column."""
     details: Details = field(default_factory=dict)
+    known: int = 0
+    """How many more were given, and left out because the model has them."""
 
     @classmethod
     def empty(cls, timed: bool) -> Self:
@@ -153,12 +155,11 @@ def is_among(new: Events, old: Events) -> BoolArray:
     for name in {KIND, REQUEST, AMOUNT} & new.details.keys() & old.details.keys():
         told = np.nan_to_num(new.details[name][ours])
         agree &= (told == 0) | (told == old.details[name][theirs])
-    return np.isin(np.arange(len(new)), ours[agree])
+    return np.bincount(ours[agree], minlength=len(new)) > 0
 
 
 def extend(old: Events, new: Events) -> Events:
-    """Both, with each event once. Of two rows for one event, the one that tells more stays."""
-    new = new.take(~is_among(new, old))
+    """With new events, none of which `is_among` the old. One that tells more replaces its like."""
     if old.time is not None and new.details and (told_again := is_among(old, new)).any():
         old = old.take(~told_again)
     return merge(old, new)

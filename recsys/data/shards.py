@@ -7,7 +7,7 @@ import json
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Self
 
 import numpy as np
@@ -34,13 +34,13 @@ _PLAIN = [*_IDS, "time", "weight", "basket"]
 _FEW_VALUED = [KIND, RATING, POSITION, f"{CONTEXT}.list.element"]
 
 
-def shard_bounds(lengths: Indices) -> LongArray:
+def shard_bounds(lengths: Indices, most: int | None = None) -> LongArray:
     """For users with so many events: the first user of each shard, and then the number of users.
 
-    There are as few shards as `SHARD_EVENTS` allows, and they are of about one size.
+    There are as few shards as `most` or `SHARD_EVENTS` allows, and they are of about one size.
     """
     offsets = offsets_of(lengths)
-    shards = max(1, -(-int(offsets[-1]) // SHARD_EVENTS))
+    shards = max(1, -(-int(offsets[-1]) // (most or SHARD_EVENTS)))
     firsts = np.unique(np.searchsorted(offsets, np.arange(shards) * offsets[-1] // shards))
     return np.append(firsts[(firsts == 0) | (offsets[firsts] < offsets[-1])], len(lengths))
 
@@ -82,25 +82,43 @@ class EventShards:
         """All events in memory at once."""
         return concatenate(list(self))
 
-    def has(self, new: Events) -> BoolArray:
-        """Which of these events are here already, as `is_among` decides it."""
-        return np.concatenate([is_among(part, old) for old, part in self._paired(new)])
+    def has(self, given: Iterable[Events]) -> BoolArray:
+        """Which events of these parts are here already, as `is_among` decides it."""
+        found = []
+        for old, parts in self._paired(given):
+            # Without times, it takes many events to tell an overlap from chance.
+            together = [concatenate(parts)] if old.time is None else parts
+            found += [is_among(part, old) for part in together]
+        return np.concatenate(found)
 
     def extended(self, new: Events) -> Self:
-        """Temporary shards that also hold those of the new events that were not here."""
-        return self.of(extend(old, own) for old, own in self._paired(new))
+        """Temporary shards that also hold these events, none of which it `has`."""
+        return self.of(extend(old, own) for old, (own,) in self._paired([new]))
 
-    def _paired(self, new: Events) -> Iterator[tuple[Events, Events]]:
-        """Each shard, and the new events of the users up to its last."""
-        start = 0
+    def _paired(self, given: Iterable[Events]) -> Iterator[tuple[Events, list[Events]]]:
+        """Each shard, and the given events of the users up to its last.
+
+        The parts' users must follow each other.
+        """
+        parts = iter(given)
         for number, old in enumerate(self, 1):
-            end = len(new) if number == len(self.files) else start
-            if len(old) and end < len(new):
-                last = old.user_ids[-1].as_py()
-                users = bisect_left(new.user_ids, True, key=lambda user: user.as_py() > last)
-                end = int(np.searchsorted(new.user, users))
-            yield old, new.take(slice(start, end))
-            start = end
+            own = []
+            for part in parts:
+                end = len(part) if number == len(self.files) else _end_of_users(old, part)
+                own.append(part.take(slice(end)))
+                if end < len(part):
+                    parts = chain(iter([part.take(slice(end, None))]), parts)
+                    break
+            yield old, own or [Events.empty(old.time is not None)]
+
+
+def _end_of_users(shard: Events, events: Events) -> int:
+    """How many of the events are of users up to the shard's last."""
+    if not len(shard):
+        return 0
+    last = shard.user_ids[-1].as_py()
+    users = bisect_left(events.user_ids, True, key=lambda user: user.as_py() > last)
+    return int(np.searchsorted(events.user, users))
 
 
 def erase_users(folder: Location, user_ids: pa.Array) -> int:
@@ -127,7 +145,11 @@ def _write(path: Location, content: bytes | pa.Buffer) -> None:
 
 
 def _cut(events: Events) -> Iterator[Events]:
-    starts = np.searchsorted(events.user, shard_bounds(np.bincount(events.user)))
+    """A part that `shard_bounds` has made stays whole, also if its last user overfills it."""
+    lengths = np.bincount(events.user)
+    if lengths[:-1].sum() < SHARD_EVENTS:
+        return iter([events.take(slice(None))])
+    starts = np.searchsorted(events.user, shard_bounds(lengths))
     return (events.take(slice(*rows)) for rows in pairwise(starts))
 
 

@@ -44,7 +44,7 @@ def build_dataset(
 ) -> tuple[Dataset, list[LeftOut]]:
     """The dataset and the rows left out. `inputs` are the item and the user table, by role."""
     parsed, ids, schema, tables = _parse_log(data, inputs, config)
-    log, table = CleanedLog(parsed, ids, schema), parsed.table.head
+    log, table = CleanedLog(parsed, ids, schema, schema.columns), parsed.table.head
     del ids
     events, rejected = EventTotals.of(log.shards), count_reasons(log.left_out)
     _check_enough(table, events, rejected, schema)
@@ -97,7 +97,8 @@ def _parse_log(
     check_broken(table.name, table.left_out, stored.rows_read, config.max_broken)
     layout, sample = infer_layout(stored, config)
     parsed = ParsedBatches(stored, layout, NumberReader.thinned(sample, config.decimal))
-    roles, signals = layout.roles, parsed.parse_signals(config)
+    parsed.parse_signals(config.date_order or layout.time_format.date_order)
+    roles, signals = layout.roles, parsed.sample_signals()
     config = _with_amounts_unrated(settings, roles.get("value"))
     weighting = infer_weighting(table, roles, layout.weighting, signals, config)
     schema = Schema(

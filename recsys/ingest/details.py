@@ -17,7 +17,6 @@ from recsys.ingest.infer.flags import NO_FLAG
 from recsys.ingest.infer.roles import Roles
 from recsys.ingest.signals import Signals, given_values
 from recsys.io.arrow import cell_text
-from recsys.io.live_log import is_live_log
 from recsys.io.parse.ids import clean_ids
 from recsys.io.parse.numbers import parse_numbers
 from recsys.io.parse.text import MISSING_WORDS, DictColumn, encode, share, without
@@ -37,8 +36,8 @@ def read_details(
     if "request" in roles and POSITION in schema.details:
         told[REQUEST] = _hashes(request_ids(table.columns[roles["request"]]))
     if "position" in roles and POSITION in schema.details:
-        first = 1 if is_live_log(table.columns) else schema.first_position
-        told[POSITION] = read_positions(table.columns[roles["position"]]) + 1 - first
+        places = read_positions(table.columns[roles["position"]])
+        told[POSITION] = places + 1 - schema.first_position
     if "amount" in roles:
         told[AMOUNT] = _amounts(table, roles["amount"], numbers)
     if schema.context:

@@ -16,7 +16,6 @@ from recsys.data.histories import NO_TIME
 from recsys.ingest import rejections as why
 from recsys.ingest.rejections import RowFilter
 from recsys.ingest.signals import Signals, weigh_events
-from recsys.ingest.stray_times import in_future, outrank
 from recsys.io.parse.text import DictColumn, encode
 from recsys.io.parse.times import Micros, iso_time
 from recsys.messages import listing
@@ -64,19 +63,6 @@ def filter_events(log: ParsedLog, schema: Schema, row_filter: RowFilter) -> Weig
     for reason, rows in weighed.faults.items():
         row_filter.drop(rows, reason)
     return weighed.weights
-
-
-def drop_future(log: ParsedLog, schema: Schema, row_filter: RowFilter) -> None:
-    """Such an event would stay its user's latest, whatever the user did afterwards."""
-    if log.times is None:
-        return
-    if (future := in_future(log.times, schema.time_format) & row_filter.kept).any():
-        row_filter.table.notices.append(
-            f"{row_filter.table.name}: {future.sum():,} events lie in the future, at "
-            f"{some_times(log.times[future])}. Those whose user has other events here are "
-            "left out. Correct their times."
-        )
-        row_filter.drop(outrank(future, log.users.codes, row_filter.kept), why.FUTURE)
 
 
 def some_times(times: Micros) -> str:

@@ -10,13 +10,12 @@ import pyarrow.compute as pc
 from recsys.data.arrays import IntArray
 from recsys.data.dataset import Attributes
 from recsys.data.requests import positions_in
-from recsys.ingest.columns import NumberReader
 from recsys.ingest.hidden import check_markers
 from recsys.ingest.infer.event_columns import end_cells
 from recsys.ingest.infer.feature_types import Column
-from recsys.ingest.read import LaterLog, converted
+from recsys.ingest.later_log import LaterLog
+from recsys.ingest.read import converted
 from recsys.io import names
-from recsys.io.parse.text import encode
 from recsys.messages import listing
 
 
@@ -47,7 +46,7 @@ def extend_attributes(
         table |= {name: column for name, column in today.items() if name not in table}
         from_log = tuple(name for name in from_log if name not in today)
         if lacking := [name for name in features if name not in (*today, *from_log)]:
-            log.row_filter.table.notices.append(
+            log.notices.append(
                 f"The {role} table has no column {listing(lacking)}, so new {role}s lack that "
                 "feature, and the others keep their values."
             )
@@ -62,13 +61,12 @@ def _from_log(
 
     A late event's cell replaces no stored one, since a stored event may have come after it.
     """
-    table, events = log.row_filter.table, log.events
-    numbers = NumberReader(table, log.schema.decimal)
+    events, numbers = log.events, log.numbers
     is_new = np.ones(len(events), bool) if end is None or events.time is None else events.time > end
     rows = positions_in(events.item_ids if role == "item" else events.user_ids, ids)
     for name in wanted if len(events) else ():
-        if column := names.find(name, table.columns):
-            cells = encode(table.columns[column]).take(log.rows)
+        if column := names.find(name, log.table.types):
+            cells = log.cells(column)
             ends = [*end_cells([(events, cells)], events, role)]
             ends.append(end_cells([(events, cells.where(is_new))], events, role)[1])
             picked = replace(ends[0], codes=np.concatenate([e.at(rows).codes for e in ends]))

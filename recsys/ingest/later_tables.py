@@ -13,14 +13,16 @@ from recsys.data.events import Events
 from recsys.data.requests import positions_in
 from recsys.data.totals import EventTotals
 from recsys.errors import InputError
+from recsys.garbage import trim_allocators
 from recsys.ingest import rejections as why
 from recsys.ingest import summary
 from recsys.ingest.entity_tables import EntityTable
 from recsys.ingest.events import some_times
 from recsys.ingest.hidden import hide_unlisted
 from recsys.ingest.later_attributes import extend_attributes
+from recsys.ingest.later_log import LaterLog
 from recsys.ingest.not_products import ignoring_new_non_products
-from recsys.ingest.read import LaterLog, TableInput, read_later_log, read_table
+from recsys.ingest.read import TableInput, read_later_log, read_table
 from recsys.ingest.stray_times import in_future, strays_beside
 from recsys.io.parse.text import DictColumn
 from recsys.io.table import LeftOut
@@ -66,16 +68,15 @@ def read_extension(
     `unlisted` stands in for the run's `data.unlisted_items`, this once.
     """
     log = read_later_log(events, stored.dataset.schema, new_kinds=True)
-    if log.schema.timed and log.events.time is None:
+    old, notices, name = stored.dataset, log.notices, log.table.head.name
+    if log.schema.timed and next(iter(log)).time is None:
         raise InputError(
-            f"{log.row_filter.table.name} has no times, unlike the log that the run was trained "
+            f"{name} has no times, unlike the log that the run was trained "
             f"on. Add the column {quoted(log.schema.columns['time'])}."
         )
-    old, notices = stored.dataset, log.row_filter.table.notices
-    is_forgotten = stored.is_forgotten(log.events.user_ids)
-    forgotten_ids = set(log.events.user_ids.filter(is_forgotten).to_pylist())
-    unwanted = is_forgotten[log.events.user]
-    log = _without_strays(log.take(~unwanted), stored)
+    given, forgotten_ids = _without_forgotten(log, stored)
+    lost, is_known = len(log) - len(given), old.shards.has(given)
+    log = _without_strays(given.take(~is_known), stored, overlaps=bool(is_known.any()))
 
     tables: dict[str, EntityTable] = {}
     listed: dict[str, pa.Table] = {}
@@ -88,27 +89,26 @@ def read_extension(
         listed["user"] = listed["user"].filter(~gone)
     titles = _titles(old, log, listed.get("item"))
     settings = ignoring_new_non_products(titles, old, notices)
-    log = _ignoring(settings.ignore_items[len(old.config.data.ignore_items) :], log, tables, listed)
-    schema, table = log.schema, log.row_filter.table
+    fees = settings.ignore_items[len(old.config.data.ignore_items) :]
+    log = _ignoring(fees, log, tables, listed)
 
-    given, digest = log.events, summary.digest(log.events)
-    is_repeat = not schema.timed and digest in stored.digests
-    is_new = np.zeros(len(given), bool) if is_repeat else ~old.shards.has(given)
-    shards = old.shards.extended(given.take(slice(0)) if is_repeat else given)
-    log = log.take(is_new)
-
+    schema, known = log.schema, int(is_known.sum())
+    digest = EventTotals.of(each.take(~_is_of(fees, each)) for each in given).digest
+    if not schema.timed and digest in stored.digests:
+        log, known = log.take(np.zeros(len(log), bool)), known + len(log)
+    trim_allocators()
+    shards = old.shards.extended(log.events)
     items, users = (
         extend_attributes(before, role, log, listed.get(role), stored.end)
         for role, before in (("item", old.items), ("user", old.users))
     )
 
-    report = summary.ReadReport(
-        table.rows_read, log.row_filter.counts(), (*dict.fromkeys(notices),)
-    )
+    rejected = why.count_reasons(log.left_out)
+    report = summary.ReadReport(log.table.rows_read, rejected, (*dict.fromkeys(notices),))
     unused = old.summary["unused_columns"]
     figures = summary.summarize(report, EventTotals.of(shards), schema, unused, tables)
     if not figures["successes"]:
-        raise InputError(f"Neither the run nor {table.name} has positive feedback. Give some.")
+        raise InputError(f"Neither the run nor {name} has positive feedback. Give some.")
     settings = settings.model_copy(update={"event_weights": schema.weighting.events})
     dataset = Dataset(
         shards=shards,
@@ -121,10 +121,24 @@ def read_extension(
     )
     if "item" in tables:
         dataset = hide_unlisted(dataset, tables["item"].ids, unlisted or settings.unlisted_items)
-    filters = [log.row_filter, *(each.row_filter for each in tables.values())]
-    left_out = [rows for each in filters for rows in each.left_out]
-    known, lost = int((~is_new).sum()), int(unwanted.sum())
+    left_out = [*log.left_out, *(r for each in tables.values() for r in each.row_filter.left_out)]
     return Extension(dataset, log.events, known, digest, left_out, lost, forgotten_ids)
+
+
+def _without_forgotten(log: LaterLog, stored: Stored) -> tuple[LaterLog, set[str]]:
+    """Also gives the ids that were met."""
+    ids = set[str]()
+
+    def is_kept(events: Events) -> BoolArray:
+        gone = stored.is_forgotten(events.user_ids)
+        ids.update(events.user_ids.filter(gone).to_pylist())
+        return ~gone[events.user]
+
+    return log.take(log.flags(is_kept)), ids
+
+
+def _is_of(item_ids: tuple[str, ...], events: Events) -> BoolArray:
+    return DictColumn(events.item_ids, events.item).is_in(item_ids)
 
 
 def _titles(old: Dataset, log: LaterLog, listed: pa.Table | None) -> pa.Table:
@@ -158,22 +172,26 @@ def _ignoring(
             listed["item"].filter(kept),
         )
     form = log.schema.item_ids.model_copy(update={"ignored": log.schema.item_ids.ignored + fees})
-    log = log.without(DictColumn(log.events.item_ids, log.events.item).is_in(fees), why.IGNORED)
+    log = log.without(_is_of(fees, log.events), why.IGNORED)
     return replace(log, schema=log.schema.model_copy(update={"item_ids": form}))
 
 
-def _without_strays(log: LaterLog, stored: Stored) -> LaterLog:
-    """One event far ahead would make all others look old, in this update and in every later one."""
+def _without_strays(log: LaterLog, stored: Stored, *, overlaps: bool) -> LaterLog:
+    """One event far ahead would make all others look old, in this update and in every later one.
+
+    A file that `overlaps` the run's log does not begin after a pause, whatever its new events do.
+    """
     times, so_far = log.events.time, stored.dataset.summary
     if times is None or stored.end is None:
         return log
     stray = in_future(times, log.schema.time_format)
+    earlier = np.full(int(overlaps), stored.end)
     # Neutral events can fill a gap, but the models do not see them.
     for judged in (True, log.events.weight != 0):
         rest = judged & ~stray
-        stray[rest] = strays_beside(times[rest], so_far)
+        stray[rest] = strays_beside(np.append(earlier, times[rest]), so_far)[len(earlier) :]
     if stray.any():
-        log.row_filter.table.notices.append(
+        log.notices.append(
             f"{stray.sum():,} rows are dated {some_times(times[stray])}, far from the rest of the "
             "log, and are left out. If their times are right, give them again with later events."
         )

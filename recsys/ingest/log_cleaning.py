@@ -21,6 +21,7 @@ from recsys.ingest.events import (
     sort_events,
     why_repeated,
 )
+from recsys.ingest.infer.roles import Roles
 from recsys.ingest.log_parsing import ParsedBatches
 from recsys.ingest.rejections import RowFilter, check_broken
 from recsys.ingest.stray_times import ordinary_range, thinned
@@ -33,31 +34,37 @@ from recsys.schema import Schema
 class CleanedLog:
     """The shards, the rows left out, and the way back from an event to the cells of its row."""
 
-    def __init__(self, parsed: ParsedBatches, ids: dict[str, DictColumn], schema: Schema) -> None:
+    def __init__(
+        self,
+        parsed: ParsedBatches,
+        ids: dict[str, DictColumn],
+        schema: Schema,
+        roles: Roles,
+        shard_events: int | None = None,
+    ) -> None:
         """`ids` give the cleaned id for each spelling of a user and of an item."""
         self.table, self._parsed = parsed.table, parsed
         self._ids = {role: column.sorted() for role, column in ids.items()}
         self.left_out: list[LeftOut] = list(self.table.head.left_out)
         self._filter(schema)
-        if schema.timed:
-            self._drop_strays(with_neutral=True)
-            # Neutral events can fill a gap, but the models do not see them.
-            if not all(arrays["weight"].all() for arrays in parsed.arrays):
-                self._drop_strays(with_neutral=False)
-        self._bounds, self._shares = self._deal()
-        self._rows: list[StoredArrays] = []
-        self.shards = EventShards.of(self._sorted(schema))
+        if "time" in roles:
+            self._drop_misdated(schema)
+        self._bounds, self._shares = self._deal(shard_events)
+        self.event_count = 0
+        self.rows: list[StoredArrays] = []
+        """For each shard, the row of each event: `in_shard` and `in_log`."""
+        self.shards = EventShards.of(self._sorted(schema, roles))
 
     def cells(self, name: str) -> Iterator[tuple[Events, DictColumn]]:
         """Each shard, with a column's cell for each of its events."""
-        for events, column, rows in zip(self.shards, self._dealt(name), self._rows, strict=True):
+        for events, column, rows in zip(self.shards, self._dealt(name), self.rows, strict=True):
             yield events, encode(column).take(rows["in_shard"]).sorted()
 
     def sample(self) -> tuple[Events, LongArray]:
         """As many events as one shard has, of users from all shards, and their rows in the log."""
         parts, rows = [], []
-        for events, own in zip(self.shards, self._rows, strict=True):
-            chosen = events.user % len(self._rows) == 0
+        for events, own in zip(self.shards, self.rows, strict=True):
+            chosen = events.user % len(self.rows) == 0
             parts.append(events.take(chosen))
             rows.append(own["in_log"][chosen])
         return concatenate(parts), np.concatenate(rows)
@@ -75,6 +82,12 @@ class CleanedLog:
             arrays["kept"] = row_filter.kept
             self.left_out += row_filter.left_out
         check_broken(self.table.head.name, self.left_out, self.table.rows_read, schema.max_broken)
+
+    def _drop_misdated(self, schema: Schema) -> None:
+        self._drop_strays(with_neutral=True)
+        # Neutral events can fill a gap, but the models do not see them.
+        if not all(arrays["weight"].all() for arrays in self._parsed.arrays):
+            self._drop_strays(with_neutral=False)
 
     def _drop_strays(self, *, with_neutral: bool) -> None:
         """Leave out the rows far from the others. A late return still counts, at the log's end."""
@@ -105,12 +118,12 @@ class CleanedLog:
             + (f" The {moved:,} negative ones count, at its end." if moved else "")
         )
 
-    def _deal(self) -> tuple[LongArray, list[LongArray]]:
+    def _deal(self, shard_events: int | None) -> tuple[LongArray, list[LongArray]]:
         """The first user of each shard, and where each batch's `dealt` rows pass to the next."""
         lengths = np.zeros(len(self._ids["user"].values), np.int64)
         for arrays in self._parsed.arrays:
             np.add.at(lengths, arrays["user"][arrays["kept"]], 1)
-        bounds, shares = shard_bounds(lengths), []
+        bounds, shares = shard_bounds(lengths, shard_events), []
         shard_of = np.repeat(np.arange(len(bounds) - 1, dtype=np.uint16), np.diff(bounds))
         for arrays in self._parsed.arrays:
             rows = np.flatnonzero(arrays["kept"]).astype(np.int32)
@@ -134,7 +147,7 @@ class CleanedLog:
         )
         return map(StoredColumn.read, joined)
 
-    def _sorted(self, schema: Schema) -> Iterator[Events]:
+    def _sorted(self, schema: Schema, roles: Roles) -> Iterator[Events]:
         table, parsed, scratch, repeats = self.table, self._parsed, ScratchFile(), []
         names = ("user", "item", "time", "name", "value", "status", "weight")
         columns = {
@@ -144,7 +157,7 @@ class CleanedLog:
         }
         spans = map(table.rows_of, table.batches)
         columns["row"] = self._by_shard(pa.array(np.arange(r.start, r.stop)) for r in spans)
-        roles, basket = schema.columns, schema.columns.get("basket")
+        basket = roles.get("basket")
         read = [roles[role] for role in ("basket", *DETAIL_ROLES) if role in roles]
         written = {name: self._dealt(name) for name in read + context_sources(schema, table.types)}
         for first, last in pairwise(self._bounds):
@@ -166,7 +179,8 @@ class CleanedLog:
             del own_rows, signals
             events, rows, *repeated = sort_events(log, arrays["weight"])
             repeats.append([arrays["row"][each] for each in repeated])
-            self._rows.append(own := StoredArrays(scratch))
+            self.event_count += len(events)
+            self.rows.append(own := StoredArrays(scratch))
             own["in_shard"], own["in_log"] = rows, arrays["row"][rows]
             del arrays, log, rows
             yield events

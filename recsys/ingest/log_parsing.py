@@ -28,7 +28,7 @@ from recsys.io.parse.times import Times
 from recsys.io.stored_table import StoredTable
 from recsys.io.table import RawTable
 from recsys.messages import quoted
-from recsys.schema import TimeFormat, Weighting
+from recsys.schema import DateOrder, TimeFormat, Weighting
 
 WEIGHTING_ROWS = 2_000_000
 """About so many rows show what a log's values mean, and are sorted in a moment."""
@@ -51,8 +51,9 @@ class LogLayout:
 
 
 def infer_layout(table: StoredTable, config: DataConfig) -> tuple[LogLayout, RawTable]:
-    """The layout and the sample. Cells that the log spreads over rows or columns are gathered."""
-    sample = _gathered(table, config)
+    """The layout and the sample."""
+    named = filter(None, (config.user, config.time, config.event, config.status))
+    sample = gathered_sample(table, tuple(named))
     roles, flags = infer_roles(sample, config)
     clock = clock_column(sample, roles.get("time"), [*roles.values()])
     refunds = refund_columns(sample, roles)
@@ -68,12 +69,12 @@ def infer_layout(table: StoredTable, config: DataConfig) -> tuple[LogLayout, Raw
     return LogLayout(roles, weighting, clock, form, untimed, others), sample
 
 
-def _gathered(table: StoredTable, config: DataConfig) -> RawTable:
+def gathered_sample(table: StoredTable, named: tuple[str, ...]) -> RawTable:
+    """Gather the cells that the log spreads over rows or columns. Those `named` have a role."""
     sample = table.sample(table.types)
     if pairs := find_namesakes(sample):
         table.rewrite({n for pair in pairs for n in pair}, lambda t: merge_namesakes(t, pairs))
         sample = merge_namesakes(sample, pairs)
-    named = tuple(filter(None, (config.user, config.time, config.event, config.status)))
     if shared := find_shared_cells(sample, named):
         table.rewrite(shared.reads, shared.fill)
         sample = shared.fill(sample)
@@ -106,16 +107,14 @@ class ParsedBatches:
         self.arrays = [StoredArrays(scratch) for _ in table.batches]
         self.event_names = self._statuses = pa.array([], pa.string())
 
-    def parse_signals(self, config: DataConfig) -> Signals:
-        """Parse times and signals. Gives a sample of the signals, with every kind of event."""
-        layout, roles, some = self.layout, self.layout.roles, []
+    def parse_signals(self, date_order: DateOrder | None) -> None:
+        """Parse times and signals."""
+        layout, roles = self.layout, self.layout.roles
         unread = (*layout.others, *(roles.get(role) for role in ("user", "item", "basket")))
         names = [name for name in self.table.types if name not in unread]
-        known, step = layout.time_format, -(-len(self.table) // WEIGHTING_ROWS)
-        order = config.date_order or known.date_order
         for batch, arrays in zip(self.table.batches, self.arrays, strict=True):
             table = self.table.read(batch, names)
-            if times := read_times(table, roles, layout.clock, known, order):
+            if times := read_times(table, roles, layout.clock, layout.time_format, date_order):
                 arrays["time"] = times.values
             signals = read_signals(table, roles, layout.weighting, self.numbers)
             self.event_names, arrays["name"] = _recoded(self.event_names, signals.names)
@@ -123,6 +122,11 @@ class ParsedBatches:
                 self._statuses, arrays["status"] = _recoded(self._statuses, signals.statuses)
             if signals.values is not None:
                 arrays["value"] = signals.values
+
+    def sample_signals(self) -> Signals:
+        """It has every kind of event."""
+        step, some = -(-len(self.table) // WEIGHTING_ROWS), []
+        for arrays in self.arrays:
             signal_arrays = {n: arrays[n] for n in ("name", "status", "value") if n in arrays}
             rows = _representatives(signal_arrays, step) if step > 1 else slice(None)
             some.append({name: values[rows] for name, values in signal_arrays.items()})

@@ -1,49 +1,34 @@
 """Reading the user's tables: for training, and later ones in the way that training read its own."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from recsys.config import Config
 from recsys.config.reading import DataConfig
-from recsys.data.arrays import BoolArray, Indices
 from recsys.data.dataset import Dataset, Events
 from recsys.ingest.builder import build_dataset
-from recsys.ingest.columns import NumberReader, cleaned, read_id_column, read_times
-from recsys.ingest.continuation import find_shared_cells
-from recsys.ingest.details import read_details
+from recsys.ingest.columns import cleaned, read_id_column
 from recsys.ingest.entity_tables import EntityTable, id_column, make_entity_table
-from recsys.ingest.events import (
-    ParsedLog,
-    drop_future,
-    filter_events,
-    sort_events,
-    why_repeated,
-)
 from recsys.ingest.hidden import IN_TABLE
-from recsys.ingest.infer.column_choice import LIST_ROLES, clock_column
-from recsys.ingest.infer.event_names import PLAIN, usual_weight
+from recsys.ingest.infer.column_choice import LIST_ROLES
 from recsys.ingest.infer.feature_types import Column, ColumnUse, convert, infer_use
 from recsys.ingest.infer.roles import (
     ROLES,
     adopt_header,
-    find_namesakes,
-    later_roles,
-    merge_namesakes,
     pair_columns,
 )
+from recsys.ingest.later_log import LaterLog
 from recsys.ingest.rejections import IGNORED, RowFilter, write_rejected
-from recsys.ingest.signals import Signals, read_signals
 from recsys.io import names
 from recsys.io.files import TableInput as TableInput
-from recsys.io.files import load
+from recsys.io.files import load, open_input
 from recsys.io.header import Hints
 from recsys.io.parse.text import DictColumn, encode
 from recsys.io.table import RawTable
-from recsys.messages import listing, quoted
+from recsys.messages import listing
 from recsys.schema import Feature, Schema
 
 _LIST_COLUMNS = ("score", "rank", "personalized", "reason", "reason_item_id")
@@ -66,27 +51,6 @@ def read_dataset(
     return dataset
 
 
-@dataclass(frozen=True)
-class LaterLog:
-    """Later events, and the table that they came from."""
-
-    events: Events
-    rows: Indices
-    """Each event's row of the table."""
-    row_filter: RowFilter
-    schema: Schema
-
-    def take(self, kept: BoolArray) -> "LaterLog":
-        return replace(self, events=self.events.take(kept), rows=self.rows[kept])
-
-    def without(self, events: BoolArray, reason: str) -> "LaterLog":
-        """These events join the rows that are left out."""
-        self.row_filter.drop(
-            np.isin(np.arange(len(self.row_filter.kept)), self.rows[events]), reason
-        )
-        return self.take(~events)
-
-
 def read_events(data: TableInput, schema: Schema) -> Events:
     """Later events. There may be none, and they need no columns but the user and the item."""
     return read_later_log(data, schema).events
@@ -94,52 +58,8 @@ def read_events(data: TableInput, schema: Schema) -> Events:
 
 def read_later_log(data: TableInput, schema: Schema, *, new_kinds: bool = False) -> LaterLog:
     """With `new_kinds`, events of unknown names are kept, and join the result's schema."""
-    table = load(data, "events", later_hints(schema, ("user", "item")))
-    if not table.rows_read:
-        return LaterLog(Events.empty(schema.timed), np.empty(0, int), RowFilter(table), schema)
-    RowFilter(table).check(schema.max_broken)
-    given = tuple(schema.columns[r] for r in ("user", "time", "status") if r in schema.columns)
-    table = merge_namesakes(table, find_namesakes(table))
-    if shared := find_shared_cells(table, given):
-        table = shared.fill(table)
-    roles, weighting = later_roles(table, schema)
-    clock = clock_column(table, roles.get("time"), [*roles.values()])
-    times = read_times(table, roles, clock, schema.time_format, None)
-    numbers = NumberReader(table, schema.decimal)
-    signals = read_signals(table, roles, weighting, numbers)
-    schema = _with_new_kinds(schema, signals, table) if new_kinds else schema
-    users, items = (read_id_column(table, roles[r], schema.id_format(r)) for r in ROLES[:2])
-    baskets = encode(table.columns[roles["basket"]]) if "basket" in roles else None
-    details = read_details(table, roles, signals, schema, numbers)
-    log = ParsedLog(users, items, times.values if times else None, signals, baskets, details)
-    row_filter = RowFilter(table)
-    weight = filter_events(log, schema, row_filter)
-    row_filter.check(schema.max_broken)
-    drop_future(log, schema, row_filter)
-    kept = row_filter.kept
-    places = np.flatnonzero(kept)
-    events, rows, again, tied = sort_events(log.take(kept), weight[kept])
-    tied = np.sort(places[tied])
-    cells = (column.take(tied) for column in table.columns.values())
-    for reason, repeated in why_repeated(places[again], tied, cells).items():
-        row_filter.drop(np.isin(np.arange(len(kept)), repeated), reason)
-    notices = tuple(dict.fromkeys(table.notices))
-    events = replace(events, rejected=row_filter.counts(), notices=notices)
-    return LaterLog(events, places[rows], row_filter, schema)
-
-
-def _with_new_kinds(schema: Schema, signals: Signals, table: RawTable) -> Schema:
-    """They get the weight that training would give them."""
-    weights, keys = schema.weighting.events, signals.names.values.to_pylist()
-    usual = {key: usual_weight(key) for key in keys if key not in weights}
-    new = {key: PLAIN if weight is None else weight for key, weight in usual.items()}
-    if new:
-        shown = ", ".join(f"{quoted(key)} counts {weight:g}" for key, weight in new.items())
-        table.notices.append(
-            f"New kinds of event: {shown}. To change that, set data.event_weights and train again."
-        )
-    weighting = schema.weighting.model_copy(update={"events": weights | new})
-    return schema.model_copy(update={"weighting": weighting})
+    source = open_input(data, "events", later_hints(schema, ("user", "item")))
+    return LaterLog.read(source, schema, new_kinds=new_kinds)
 
 
 def read_items(data: TableInput, schema: Schema, notices: list[str] | None = None) -> pa.Table:

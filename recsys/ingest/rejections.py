@@ -1,6 +1,7 @@
 """The account of rows that are left out."""
 
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -59,7 +60,9 @@ class RowFilter:
 
     def drop_without_id(self, ids: DictColumn, role: str) -> None:
         self.drop(ids.codes < 0, NO_ITEM if role == "item" else NO_USER)
-        self.drop(ids.spread(matches(ids.values, RUINED), False), RUINED_ID)
+        is_ruined = ids.counts() > 0  # A batch uses few of a large log's ids.
+        is_ruined[is_ruined] = matches(ids.values.filter(is_ruined), RUINED)
+        self.drop(ids.spread(is_ruined, False), RUINED_ID)
 
     def counts(self) -> dict[str, int]:
         return count_reasons(self.left_out)
@@ -73,7 +76,7 @@ class RowFilter:
         check_broken(self.table.name, self.left_out, self.table.rows_read, limit)
 
 
-def count_reasons(left_out: list[LeftOut]) -> dict[str, int]:
+def count_reasons(left_out: Iterable[LeftOut]) -> dict[str, int]:
     counts: Counter[str] = Counter()
     for rows in left_out:
         counts[rows.reason] += len(rows.lines)

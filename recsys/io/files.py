@@ -76,11 +76,7 @@ def open_input(data: TableInput, what: str, hints: Hints) -> OpenInput:
     data = data if isinstance(data, Files) else Files(data)
     name = shown(place := parse_place(data.pattern))
     if isinstance(place, DatabaseTable):
-        from recsys.storage.postgres import notices_of, read_table
-
-        return name, _completed(
-            read_frame(read_table(place), name, hints), hints, notices_of(place)
-        )
+        return name, _read_database(place, name, hints)
     files, notices = find_files(place)
     logged = log_files(files)
     for file in logged:
@@ -102,6 +98,13 @@ def _completed(
         with suppress(RecursionError):  # A cell that is nested too deep stays text.
             part = with_json_cells(part, hints, keys)
         yield with_partitions(part, folders, hints)
+
+
+def _read_database(table: DatabaseTable, name: str, hints: Hints) -> Iterator[RawTable]:
+    from recsys.storage.postgres import notices_of, read_table
+
+    with read_table(table) as rows:
+        yield from _completed(read_arrow(rows.schema, rows, name, hints), hints, notices_of(table))
 
 
 def _read_file(path: Location, files: Files, hints: Hints) -> Iterator[RawTable]:

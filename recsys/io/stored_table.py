@@ -31,14 +31,15 @@ class StoredTable:
     that is read from here shares.
     """
 
-    def __init__(self, source: OpenInput) -> None:
+    def __init__(self, source: OpenInput, batch_rows: int | None = None) -> None:
         self._scratch = ScratchFile()
         name, parts = source[0], [self._stored(table) for table in source[1]]
         self._parts = [part for part in parts if part.rows_read] or parts[:1]
         self.head, self.types = match_columns(name, [part.table for part in self._parts])
         self.rows_read = sum(part.rows_read for part in self._parts)
         self._starts = offsets_of(np.array([part.rows for part in self._parts]))
-        firsts = np.unique(self._starts[:-1] // BATCH_ROWS, return_index=True)[1].tolist()
+        batch_of = self._starts[:-1] // (batch_rows or BATCH_ROWS)
+        firsts = np.unique(batch_of, return_index=True)[1].tolist()
         self.batches = list(map(range, firsts, [*firsts[1:], len(self._parts)]))
 
     def _stored(self, table: RawTable) -> _Part:
@@ -87,6 +88,12 @@ class StoredTable:
     def locate(self, rows: Indices, reason: str) -> list[LeftOut]:
         """The files and lines of these rows, which must be in rising order."""
         return [LeftOut(*o, reason) for each in self._by_part(rows) for o in self._origins(*each)]
+
+    def rename(self, names: Iterable[str]) -> None:
+        new = dict(zip(self.types, names, strict=True))
+        self.types = {new[name]: kind for name, kind in self.types.items()}
+        for part in self._parts:
+            part.table.columns = {new[name]: cells for name, cells in part.table.columns.items()}
 
     def rewrite(self, names: Iterable[str], change: Callable[[RawTable], RawTable]) -> None:
         """Replace these columns by what `change` makes of them, which must keep the rows."""

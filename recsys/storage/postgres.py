@@ -14,6 +14,7 @@ import pyarrow.csv
 
 from recsys.errors import InputError, RecsysError
 from recsys.messages import listing
+from recsys.storage.local import writing_to
 from recsys.storage.tables import DatabaseTable
 
 try:
@@ -75,8 +76,28 @@ _UNIDENTIFIED = """
 """The table, or those of its partitions, that a publication covers and that have no key."""
 
 
-def read_table(table: DatabaseTable) -> pa.Table:
-    """All rows as of one moment. They arrive in blocks, and are held only as Arrow."""
+@contextmanager
+def read_table(table: DatabaseTable) -> Iterator[pa.RecordBatchReader]:
+    """All rows as of one moment, a block at a time.
+
+    They wait in a temporary file, so the transaction lasts only as long as the copying, and a
+    `numeric` column has one type in all blocks.
+    """
+    with tempfile.SpooledTemporaryFile(BLOCK_BYTES) as file:
+        with writing_to(f"to the temporary folder {tempfile.gettempdir()} (TMPDIR)"):
+            kinds = _copy_out(table, file)
+        file.seek(0)
+        blocks = pa.ipc.open_stream(file)
+
+        def typed(block: pa.RecordBatch) -> pa.RecordBatch:
+            return pa.record_batch({name: _typed(block[name], k) for name, k in kinds.items()})
+
+        empty = typed(pa.RecordBatch.from_pylist([], blocks.schema))
+        yield pa.RecordBatchReader.from_batches(empty.schema, map(typed, blocks))
+
+
+def _copy_out(table: DatabaseTable, file: IO[bytes]) -> dict[str, str]:
+    """Write an Arrow stream. Gives the columns' types, with `fraction` for such a `numeric`."""
     with _transaction(table, "read") as connection:
         connection.execute("SET TRANSACTION READ ONLY")
         # So that rows come in the same order each time, and floats with every digit.
@@ -89,10 +110,15 @@ def read_table(table: DatabaseTable) -> pa.Table:
         cells = SQL(", ").join(SQL(plan[0]).format(Identifier(n)) for n, plan in plans.items())
         query = SQL("COPY (SELECT {} FROM {}) TO STDOUT (FORMAT csv)")
         schema = pa.schema({name: plan[1] for name, plan in plans.items()})
-        with connection.cursor().copy(query.format(cells, Identifier(*table.names))) as rows:
-            blocks = [_parsed(block, schema) for block in _blocks(rows)]
-    read = pa.concat_tables([schema.empty_table(), *blocks])
-    return pa.table({name: _typed(read[name], kind) for name, kind in kinds.items()})
+        with (
+            connection.cursor().copy(query.format(cells, Identifier(*table.names))) as rows,
+            pa.ipc.new_stream(file, schema) as stream,
+        ):
+            for block in (_parsed(text, schema) for text in _blocks(rows)):
+                stream.write_table(block)
+                numeric = [name for name, kind in kinds.items() if kind == "numeric"]
+                kinds |= {name: "fraction" for name in numeric if _has_fractions(block[name])}
+    return kinds
 
 
 def notices_of(table: DatabaseTable) -> tuple[str, ...]:
@@ -234,15 +260,18 @@ def _parsed(block: bytearray, schema: pa.Schema) -> pa.Table:
     ).cast(schema)
 
 
-def _typed(column: pa.ChunkedArray, kind: str) -> pa.ChunkedArray:
+def _has_fractions(column: pa.ChunkedArray) -> bool:
+    return bool(pc.any(pc.match_substring_regex(column, r"\.0*[1-9]|[a-z]")).as_py())
+
+
+def _typed(column: pa.Array, kind: str) -> pa.Array:
     if kind == "numeric":
         # Whole numbers may be ids, which a float would round.
-        column = pc.replace_substring_regex(column, r"\.0+$", "")
-        has_fractions = pc.any(pc.match_substring_regex(column, r"[.a-z]")).as_py()
-        return column.cast(pa.float64()) if has_fractions else column
+        return pc.replace_substring_regex(column, r"\.0+$", "")
+    if kind == "fraction":
+        return column.cast(pa.float64())
     if kind == "array":
-        lists = [_elements(cell) for cell in column.to_pylist()]
-        return pa.chunked_array([pa.array(lists, pa.list_(pa.string()))])
+        return pa.array([_elements(cell) for cell in column.to_pylist()], pa.list_(pa.string()))
     return column
 
 

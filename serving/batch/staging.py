@@ -76,8 +76,13 @@ def _copies(
         stack.enter_context(sole_writer(folder))
         stack.callback(_discard, folder)
         for name, table in tables.items():
-            with replacing(paths[name]) as file:
-                pq.write_table(read_table(table), file)
+            with (
+                read_table(table) as rows,
+                replacing(paths[name]) as file,
+                pq.ParquetWriter(file, rows.schema) as writer,
+            ):
+                for batch in rows:
+                    writer.write_batch(batch)
             for notice in notices_of(table):
                 warnings.warn(notice, stacklevel=1)
     return {name: str(path) for name, path in paths.items()}

@@ -10,12 +10,14 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from recsys.data.dataset import Events
-from recsys.ingest.read import TableInput, read_events, read_items
+from recsys.ingest.read import TableInput, read_items
 from recsys.serving.bundle.forgotten import Forgotten
-from recsys.serving.bundle.manifest import ITEMS, Manifest, read_manifest
+from recsys.serving.bundle.manifest import ITEMS, USERS, Manifest, read_manifest
+from recsys.serving.bundle.users import UserFile
 from recsys.serving.engine.catalogue_checks import check_successor, column_notices
 from recsys.serving.engine.erasures import Erasures
 from recsys.serving.engine.fresh_events import NEVER, can_count, shared_since
+from recsys.serving.engine.new_events import KnownLog
 from recsys.serving.engine.rules import ListOptions, Rules
 from recsys.serving.registry.locate import find_bundle, local_copy
 from recsys.storage import Location, parse_location
@@ -90,9 +92,10 @@ class Inputs:
         """Read these files. For one that is not given, what was read before stays."""
         inputs, schema = self, self.manifest.data
         if events is not None:
-            inputs = replace(
-                inputs, events=self.forgotten.removed_from(read_events(events, schema))
-            )
+            users = UserFile(self.folder / USERS, self.manifest.user_features)
+            users.cache_bytes = 0
+            known = KnownLog(self.manifest, users, self.trained_ids)
+            inputs = replace(inputs, events=known.read_new(events))
         if items is not None:
             remarks: list[str] = []
             current_items = read_items(items, schema, remarks)
@@ -166,7 +169,7 @@ class Inputs:
         is_unknown = self.unknown(self.events.item_ids).take(self.events.item)
         unknown = 0 if keeps_all else is_unknown.true_count
         ignored = self.events.rejected | ({UNKNOWN_ITEM: unknown} if unknown else {})
-        text = f"Fresh events: {len(self.events) - unknown:,} used"
+        text = f"Fresh events: {len(self.events) + self.events.known - unknown:,} used"
         if self.counts_events:
             text += " and counted"
         elif self.refresh_counts:

@@ -62,7 +62,8 @@ class Timeline:
         self._offered_after[: len(catalogue)] = NO_TIME
         self._times = np.unique(event_times(events) if self._counts else np.empty(0, np.int64))
         self._number_by_arrival(len(catalogue))
-        self._take_in(is_timed=events.time is not None and self._config.end is not None)
+        is_timed = events.time is not None and self._config.end is not None
+        self._take_in(may_overlap=not is_timed and not events.known)
 
     def steps(self, times: LongArray) -> LongArray:
         """The step of a request at each time. Times that see the same events share one."""
@@ -127,13 +128,16 @@ class Timeline:
         self._by_arrival = np.argsort(first, kind="stable").astype(np.int32)
         self._arrival = np.argsort(self._by_arrival, kind="stable").astype(np.int32)
 
-    def _take_in(self, *, is_timed: bool) -> None:
-        """Keep what the counts of every step are made from."""
+    def _take_in(self, *, may_overlap: bool) -> None:
+        """Keep what the counts of every step are made from.
+
+        Events `may_overlap` the stored ones if they have no times, and none was left out yet.
+        """
         users, facts = self.fresh.user_ids, self._config.tasks.impressions
         self._stored = Histories.empty(len(users))
-        if len(users) and (self._counts or not is_timed):
+        if len(users) and (self._counts or may_overlap):
             self._stored = self._bundle.users.lookup(users)[0].histories
-            self.fresh = self.fresh if is_timed else self.fresh.without(self._stored)
+            self.fresh = self.fresh.without(self._stored) if may_overlap else self.fresh
         events = self.fresh.histories.take(np.arange(len(users)))
         self._told = events.without_neutral()
         if self._config.end is not None:

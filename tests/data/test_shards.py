@@ -51,8 +51,9 @@ def small_shards():
 @given(st.sets(ROW, max_size=20), st.sets(ROW, max_size=20))
 def test_extending_gives_the_union_in_order_with_each_user_in_one_shard(old, new):
     stored = EventShards.of([events_of(old)])
-    assert stored.has(events_of(new)).tolist() == [row in old for row in sorted(new)]
-    both = stored.extended(events_of(new))
+    for parts in [events_of(new)], EventShards.of([events_of(new)]):
+        assert stored.has(parts).tolist() == [row in old for row in sorted(new)]
+    both = stored.extended(events_of(new - old))
     rows = rows_of(both.load())
     assert sorted(rows) == sorted(old | new)
     assert [row[:3] for row in rows] == sorted(row[:3] for row in rows)
@@ -65,7 +66,8 @@ def test_without_times_a_whole_log_counts_once_and_a_repeat_is_new():
         return events_of([(user, 0, item, 1.0) for user, item in text.split()], timed=False)
 
     stored = EventShards.of([log("ax ay bx by cx cy")])
-    both = stored.extended(log("ax ay az bx dx")).load()
+    given = log("ax ay az bx dx")
+    both = stored.extended(given.take(~stored.has([given]))).load()
     assert rows_of(both) == rows_of(log("ax ay az bx by bx cx cy dx"))
 
 

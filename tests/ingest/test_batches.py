@@ -10,8 +10,10 @@ import pytest
 
 from recsys import InputError
 from recsys.data import shards
-from recsys.ingest import log_parsing, stray_times
+from recsys.ingest import later_log, log_parsing, stray_times
+from recsys.ingest.later_tables import Stored, read_extension
 from recsys.ingest.read import read_dataset
+from recsys.ingest.rejections import write_rejected
 from recsys.io import arrow, stored_table, text
 
 START = 1_700_000_000
@@ -67,6 +69,7 @@ def make_small(patch):
     patch.setattr(stray_times, "JUDGED_ROWS", 600)
     patch.setattr(stray_times, "_WIDEST_GAPS", 5)
     patch.setattr(shards, "SHARD_EVENTS", 800)
+    patch.setattr(later_log, "PART_ROWS", 300)
 
 
 @pytest.mark.parametrize(
@@ -92,6 +95,46 @@ def test_the_dataset_and_the_rejected_rows_are_the_same(name, timed, tmp_path, m
         "title",
         "country",
     ]
+
+
+@pytest.mark.parametrize("timed", [True, False])
+def test_an_update_with_the_whole_log_is_the_same(timed, tmp_path, monkeypatch):
+    rows = messy_log(timed)
+    starts = [n for n, row in enumerate(rows) if row["user"]]
+    late = slice(starts[300], starts[310]) if timed else slice(0, 0)
+    first = save(tmp_path / "first.csv", rows[: late.start] + rows[late.stop : starts[800]])
+    path = save(tmp_path / "all.csv", rows)
+
+    def updated(name):
+        old = read_dataset(first)
+        end = int(old.events.time.max()) if timed else None
+        stored = Stored(old, end, (), lambda ids: np.isin(ids.to_pylist(), ["7", "140"]))
+        extension = read_extension(stored, path, {})
+        write_rejected(tmp_path / name, extension.left_out)
+        return extension, len(old.events), end
+
+    whole, trained, end = updated("whole.csv")
+    make_small(monkeypatch)
+    parted = updated("parted.csv")[0]
+
+    assert parted.known + len(parted.new) + parted.forgotten_events > trained > parted.known > 1500
+    assert not timed or (parted.new.time < end).any()
+    assert parted.forgotten_ids == {"7", "140"}
+    assert (parted.known, parted.digest) == (whole.known, whole.digest)
+    assert parted.dataset.summary == whole.dataset.summary
+    assert parted.dataset.fingerprint == whole.dataset.fingerprint
+    assert (tmp_path / "parted.csv").read_text() == (tmp_path / "whole.csv").read_text()
+
+
+def test_a_shard_that_its_last_user_overfills_keeps_its_cells(monkeypatch):
+    items = [n % 7 for n in range(60)]
+    columns = {"user": [n // 4 for n in range(60)], "item": items}
+    monkeypatch.setattr(shards, "SHARD_EVENTS", 30)
+
+    dataset = read_dataset(pa.table(columns | {"title": [f"Thing {n}" for n in items]}))
+
+    assert [len(shard) for shard in dataset.shards] == [32, 28]
+    assert dataset.items.table["title"].to_pylist() == [f"Thing {n}" for n in range(7)]
 
 
 def test_broken_rows_are_counted_over_all_batches_and_named_by_their_line(tmp_path, monkeypatch):

@@ -140,8 +140,10 @@ def test_a_click_given_with_and_without_its_request_is_one_event_that_keeps_it(s
     same(both.events, shown.events)
 
     bare = read_events(clicks, shown.schema)
-    same(shown.shards.extended(bare).load(), shown.events)
-    same(EventShards.of([bare]).extended(shown.events).load(), shown.events)
+    assert shown.shards.has([bare]).all()
+    stored = EventShards.of([bare])
+    assert not stored.has([shown.events]).any()
+    same(stored.extended(shown.events).load(), shown.events)
 
 
 def test_events_that_differ_only_in_kind_stay_two_and_are_named_by_it():
@@ -152,8 +154,8 @@ def test_events_that_differ_only_in_kind_stay_two_and_are_named_by_it():
     assert events.details["kind"].tolist() == [1, 2] * 240
 
     stored = EventShards.of([read_events(likes, dataset.schema)])
-    assert stored.has(events).tolist() == [True, False] * 240
-    same(stored.extended(events).load(), events)
+    assert stored.has([events]).tolist() == [True, False] * 240
+    same(stored.extended(events.take(slice(1, None, 2))).load(), events)
     assert not read_events(log(event="purchase"), dataset.schema).details["kind"].any()
 
     columns = events.user, events.item, events.time, events.weight

@@ -27,6 +27,24 @@ def labels(connection):
     return connection.execute("SELECT left(user_id, 3), count(*) FROM lists GROUP BY 1").fetchall()
 
 
+def read(table):
+    with postgres.read_table(table) as rows:
+        return rows.read_all()
+
+
+def test_a_fraction_in_the_last_block_makes_numbers_of_all(database, monkeypatch):
+    monkeypatch.setattr(postgres, "BLOCK_BYTES", 1)
+    database.sql.execute("""
+        CREATE TABLE t (id numeric(6, 2), price numeric); CREATE TABLE empty (LIKE t);
+        INSERT INTO t VALUES (10, 1), (20, 2.00), (30, 3.05)""")
+
+    rows = read(parse_place(database.url("t")))
+
+    assert rows.to_pydict() == {"id": ["10", "20", "30"], "price": [1, 2, 3.05]}
+    assert len(rows.to_batches()) == 3
+    assert read(parse_place(database.url("empty"))).shape == (0, 2)
+
+
 def test_types_arrive_as_types(database):
     database.sql.execute("""
         CREATE DOMAIN whole AS bigint;
@@ -39,7 +57,7 @@ def test_types_arrive_as_types(database):
             (NULL, NULL, 'NaN', 'infinity', NULL, NULL, NULL, NULL, NULL, NULL);
         CREATE VIEW v AS SELECT * FROM t""")
 
-    first, second = postgres.read_table(parse_place(database.url("public.v"))).to_pylist()
+    first, second = read(parse_place(database.url("public.v"))).to_pylist()
 
     assert first == {
         "id": 9007199254740993,
@@ -64,7 +82,7 @@ def test_any_text_and_any_name_come_back_the_same(name, database, monkeypatch):
 
     postgres.replace_rows(table, [rows[:4], rows[4:]])
 
-    assert postgres.read_table(table) == rows
+    assert read(table) == rows
     database.sql.execute("SELECT * FROM kept")
 
 
@@ -96,7 +114,7 @@ def test_a_failure_halfway_leaves_the_old_rows(database):
         with pytest.raises(RecsysError, match="Run the command again"):
             postgres.replace_rows(parse_place(database.url("lists", port)), [lists(50_000)])
         with pytest.raises(RecsysError, match="Cannot read"):
-            postgres.read_table(parse_place(database.url("long", port)))
+            read(parse_place(database.url("long", port)))
     database.sql.execute("ALTER TABLE lists ADD CHECK (rank < 100)")
     with pytest.raises(InputError, match="as they were"):
         postgres.replace_rows(parse_place(database.url("lists")), [lists(200)])
