@@ -23,6 +23,7 @@ def later_holdout(
     model: ServingConfig,
     objective: Objective,
     moments: LongArray | None = None,
+    most: int = MOST_USERS,
 ) -> Holdout:
     """One request for each user, which all of that user's later events answer.
 
@@ -33,7 +34,7 @@ def later_holdout(
     moment = np.searchsorted([] if moments is None else moments[1:], log.time[events])
     keys = log.time[events] if model.by_session else np.zeros(len(events), np.int8)
     asked = HeldOutEvents(users, events, keys, moment, model.by_session)
-    holdout = Holdout.sampled(asked, known_items, objective, MOST_USERS, seed=0)
+    holdout = Holdout.sampled(asked, known_items, objective, most, seed=0)
     return holdout.take(holdout.one_for_each_user())
 
 
@@ -48,4 +49,5 @@ def update_holdout(data: SplitDataset, model: ServingConfig, scenario: Scenario)
     users = Requests(joined([each.log for each in active]), data.user_features, data.has_features)
     is_later = np.concatenate([each.period for each in active]) == NEW
     known, objective = data.known[NEW - 1], scenario.objective
-    return later_holdout(users, is_later, known, model, objective, data.moments(NEW))
+    most = data.config.split.max_users
+    return later_holdout(users, is_later, known, model, objective, data.moments(NEW), most)

@@ -28,6 +28,7 @@ from recsys.evaluation.drift import (
 )
 from recsys.evaluation.holdout import Holdout
 from recsys.evaluation.later import update_holdout
+from recsys.evaluation.scenarios import scenarios_of
 from recsys.pipelines import update as updating
 from recsys.pipelines.training.job import Job
 from recsys.pipelines.training.run_folder import EVENTS, STATE
@@ -122,10 +123,13 @@ def test_a_file_that_outlasts_the_horizon_has_the_same_users_too(horizons, shop_
     odd = rows(("late", "p003", "2025-03-01", "view"), ("late", "p004", "2025-07-02", "view"))
     events = pd.concat([last.assign(timestamp=last.timestamp + span), odd])
 
-    holdout = update_holdout(read(shop_run, events).log.scored, model)
+    data = read(shop_run, events).log.scored
+    holdout = update_holdout(data, model, scenarios_of(data)[0])
 
     assert len(holdout) == recsys.evaluate(shop_run, events, quiet=True)["users"]
     assert len(holdout) == last.user_id.nunique() and holdout.moments.any() == (horizons > 2)
+    fewer = replace(data, config=recsys.Config(split={"max_users": 20}))
+    assert len(update_holdout(fewer, model, scenarios_of(data)[0])) == 20 < len(holdout)
 
 
 def test_it_takes_new_users_items_terms_and_kinds_and_keeps_late_events(updated, log, week):
