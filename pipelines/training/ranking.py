@@ -11,11 +11,10 @@ from recsys.data.arrays import FloatArray
 from recsys.data.ranking_examples import RankingExamples
 from recsys.evaluation.holdout import Holdout
 from recsys.evaluation.metrics import NDCG, RECALL, accuracy
-from recsys.evaluation.objectives import TRUSTED_LISTS, choose_for_objective
 from recsys.evaluation.results import Served
 from recsys.evaluation.scenarios import Scenario
 from recsys.evaluation.scoring import score
-from recsys.evaluation.selection import ValidationSet, blend_of, overruled, select
+from recsys.evaluation.selection import ValidationSet, blend_of, choose_served, overruled, select
 from recsys.features.exposure import IGNORED
 from recsys.features.groups import OF_TRAINED_IDS
 from recsys.framework import tf, traceable
@@ -135,7 +134,7 @@ class RankerTrainer:
             FitHistory(done=True),
             min(len(main), len(main.held)) >= FEWEST_EXAMPLES,
         )
-        if is_trained or any(len(each) >= TRUSTED_LISTS for each in taught):
+        if any(min(len(each), len(each.held)) >= FEWEST_EXAMPLES for each in taught):
             training = [part for each in taught for part in each.training]
             self._standardise(training, main.training)
             history = self._fit(self._name, training, epochs, self._stop(first, taught))
@@ -202,7 +201,7 @@ class RankerTrainer:
             quality["ranker"] = lists.quality(self._served_scores(lists.held))
         rivals = validation.plan.baselines
         quality |= {name: lists.quality(validation.scorer(name)) for name in rivals}
-        return choose_for_objective(quality, len(lists), rivals[-1])
+        return choose_served(quality, rivals[-1])
 
     def _trained(self, blend: list[float], plan: RankingPlan) -> TrainedRanker:
         parameters = [variable.numpy() for variable in weights_of(self._ranker)]

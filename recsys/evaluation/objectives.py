@@ -1,6 +1,5 @@
-"""Chooses what serves an objective, and gives its verdict."""
+"""The verdict of one objective."""
 
-from collections.abc import Mapping
 from typing import cast
 
 import numpy as np
@@ -8,27 +7,13 @@ import numpy as np
 from recsys.evaluation.comparison import compare
 from recsys.evaluation.ground_truth import SQUARED_ERROR, Ratings
 from recsys.evaluation.holdout import Holdout
-from recsys.evaluation.results import Interval, PlacementResult, Served, system_name
+from recsys.evaluation.results import Interval, PlacementResult, Served
 from recsys.evaluation.scoring import ScoredHoldout
-from recsys.evaluation.selection import choose_served
-from recsys.evaluation.uncertainty import FEWEST_USERS, intervals, verdict
+from recsys.evaluation.uncertainty import intervals, verdict
 from recsys.serving.engine.catalogue import Catalogue
 
-TRUSTED_LISTS = 200
-"""A head that has learned from so many is served unless validation shows a rival to be better."""
 REMEDY = "Bring a longer log, or raise split.days."
 RMSE = "rmse"
-
-
-def choose_for_objective(quality: Mapping[str, np.ndarray], lists: int, default: str) -> Served:
-    """`quality` has a figure for each validation request, by system. The ranker had `lists`."""
-    served = choose_served(quality, default)
-    if "ranker" in quality and lists >= TRUSTED_LISTS and served["name"] != "ranker":
-        lead = quality[served["name"]] - quality["ranker"]
-        if len(lead) < FEWEST_USERS or lead.mean() <= 2 * lead.std() / np.sqrt(len(lead)):
-            text = f"It is served by {system_name('ranker')}: no rival beat it on validation."
-            return {**served, "name": "ranker", "text": text}
-    return served
 
 
 def objective_result(

@@ -13,7 +13,7 @@ from recsys.data.periods import split_dataset
 from recsys.data.tasks import Objective, RatingScale
 from recsys.evaluation.ground_truth import AUC, Clicks, GroundTruth, Ratings
 from recsys.evaluation.holdout import Holdout
-from recsys.evaluation.objectives import choose_for_objective, objective_result
+from recsys.evaluation.objectives import objective_result
 from recsys.evaluation.scenarios import HeldOutLog
 from recsys.evaluation.scoring import ScoredHoldout
 from recsys.ingest.read import read_dataset
@@ -97,13 +97,3 @@ def test_ratings_are_judged_by_the_rmse_over_all_of_them():
         assert found["value"] == pytest.approx(np.sqrt(np.mean(each[rows >= 0] ** 2)), rel=1e-3)
         assert 0 < found["high"] - found["low"] < 0.05
     assert result["verdict"] == "better" and result["comparison"]["difference"]["high"] < 0
-
-
-@pytest.mark.parametrize(
-    ("lead", "lists", "served"), [(0.01, 500, "ranker"), (0.01, 50, "rule"), (0.3, 500, "rule")]
-)
-def test_a_well_taught_head_gives_way_only_to_a_clear_lead(lead, lists, served):
-    noise = np.random.default_rng(0).normal(size=400)
-    quality = {"ranker": np.ones(400), "rule": 1 + lead + noise - noise.mean()}
-
-    assert choose_for_objective(quality, lists, "rule")["name"] == served
