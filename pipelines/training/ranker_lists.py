@@ -16,6 +16,8 @@ from recsys.evaluation.scenarios import Scenario
 
 VALIDATION_SHARE = 1 / 3
 """Of a single window's users: enough to choose by, and the most are left to learn from."""
+FEWEST_EXAMPLES = 5
+"""With fewer lists, a ranker could only learn noise."""
 RETRAINING_LISTS = 1000
 """Rolling forward moves a trained ranker to the latest window without fitting its noise."""
 
@@ -45,6 +47,10 @@ class RankerLists:
 
     def __len__(self) -> int:
         return sum(map(len, self.training))
+
+    @property
+    def is_enough(self) -> bool:
+        return min(len(self), len(self.held)) >= FEWEST_EXAMPLES
 
     def quality(self, scores: FloatArray) -> np.ndarray:
         """For each request its NDCG@10, which is 0 where no candidate is relevant.

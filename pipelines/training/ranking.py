@@ -28,6 +28,7 @@ from recsys.models.ranking_data import (
 from recsys.pipelines.training.context import Context
 from recsys.pipelines.training.fit import EarlyStopping, Fit, FitHistory, compile_model, run_fit
 from recsys.pipelines.training.ranker_lists import (
+    FEWEST_EXAMPLES,
     RankerLists,
     Windows,
     chooses_mostly_new_items,
@@ -38,8 +39,6 @@ from recsys.pipelines.training.snapshot import Snapshot, TrainedRanker
 from recsys.plan import RankingPlan
 from recsys.sources.defaults import LEAN_BUDGETS
 
-FEWEST_EXAMPLES = 5
-"""With fewer lists, a ranker could only learn noise."""
 LISTS_PER_STEP, FEWEST_STEPS, MOST_STEPS = 64, 32, 256
 """Of many examples, an epoch takes a sample: the ranker is small, and soon has learned."""
 PATIENCE, MARGIN = 2, 0.0005
@@ -130,28 +129,25 @@ class RankerTrainer:
         lists = {each: RankerLists.of(windows[each], latest[each]) for each in windows}
         (first, main), *others = lists.items()
         taught = [each for scenario, each in lists.items() if self._has_head(scenario)]
-        history, is_trained = (
-            FitHistory(done=True),
-            min(len(main), len(main.held)) >= FEWEST_EXAMPLES,
-        )
-        if any(min(len(each), len(each.held)) >= FEWEST_EXAMPLES for each in taught):
+        history = FitHistory(done=True)
+        if any(each.is_enough for each in taught):
             training = [part for each in taught for part in each.training]
             self._standardise(training, main.training)
             history = self._fit(self._name, training, epochs, self._stop(first, taught))
-        scores = self._served_scores(main.held) if is_trained else None
+        validation = self._validation(first, main)
+        scores = self._served_scores(main.held) if main.is_enough else None
         if first.objective.task == "catalogue":
-            blend, served = select(self._validation(first, main), scores)
+            _, served = select(validation, scores)
         else:
-            served = self._choose(first, main, is_trained)
-            blend = blend_of(self._plan, served["name"], (served["name"] == "ranker", 1))
-        blended = main.held.scorers @ np.array(blend[1:]) + (
-            0 if scores is None else blend[0] * scores
+            served = self._choose(first, main)
+        name = served["name"]
+        blend = blend_of(self._plan, name, (name == "ranker", 1))
+        quality = main.quality(
+            validation.scorer(name) if scores is None or not blend[0] else scores
         )
-        chosen = {self._key(s): self._choose(s, each, bool(history.curve)) for s, each in others}
+        chosen = {self._key(scenario): self._choose(scenario, each) for scenario, each in others}
         ranker = self._trained(blend, self._plan)
-        return SelectedRanker(
-            ranker, blend, served, history, main.users, main.quality(blended), chosen
-        )
+        return SelectedRanker(ranker, blend, served, history, main.users, quality, chosen)
 
     def retrain(
         self, name: str, selected: SelectedRanker, windows: Mapping[Scenario, Windows]
@@ -195,9 +191,9 @@ class RankerTrainer:
         plan = self._plan.model_copy(update={"baselines": rivals})
         return ValidationSet(lists.held, lists.users.truth, plan)
 
-    def _choose(self, scenario: Scenario, lists: RankerLists, is_trained: bool) -> Served:
+    def _choose(self, scenario: Scenario, lists: RankerLists) -> Served:
         validation, quality = self._validation(scenario, lists), {}
-        if is_trained and self._has_head(scenario) and len(lists) >= FEWEST_EXAMPLES:
+        if lists.is_enough and self._has_head(scenario):
             quality["ranker"] = lists.quality(self._served_scores(lists.held))
         rivals = validation.plan.baselines
         quality |= {name: lists.quality(validation.scorer(name)) for name in rivals}
