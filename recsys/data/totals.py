@@ -13,6 +13,8 @@ import pyarrow.compute as pc
 from recsys.data.arrays import LongArray
 from recsys.data.details import POSITION
 from recsys.data.events import Events
+from recsys.data.histories import Histories
+from recsys.data.impressions import impressions_of
 from recsys.data.requests import positions_in
 from recsys.data.scratch import ScratchFile, StoredArrays
 
@@ -54,7 +56,10 @@ class EventTotals:
             lengths.append(np.bincount(events.user))
             successes += int((events.weight > 0).sum())
             dislikes += int((events.weight < 0).sum())
-            impressions += int(np.count_nonzero(events.details.get(POSITION, ())))
+            if POSITION in events.details and events.time is not None:
+                columns = events.item, events.time, events.weight, None, events.details
+                log = Histories.pack(len(events.user_ids), events.user, *columns)
+                impressions += len(impressions_of(log).item)
             for name, values in events.details.items():
                 details[name].update(np.ascontiguousarray(values).ravel().data)
             if events.time is not None and len(events):

@@ -8,7 +8,7 @@ import numpy as np
 from recsys.data.arrays import IntArray, find
 from recsys.evaluation.ground_truth import GroundTruth
 from recsys.evaluation.holdout import Holdout
-from recsys.evaluation.metrics import NDCG, K, accuracy, coverage, novelty
+from recsys.evaluation.metrics import NDCG, VERDICT_METRICS, K, accuracy, coverage, novelty
 from recsys.evaluation.results import (
     Comparison,
     Difference,
@@ -60,7 +60,7 @@ def compare(
     for system, lists in scored.lists.items():
         share = coverage(lists, items) if len(holdout) else None
         figures[system][f"coverage@{K}"] = {"value": share, "low": share, "high": share}
-    label = "NDCG@10" if decisive == NDCG else "the value of a top 10"
+    label = VERDICT_METRICS[decisive]
     word, sentence = verdict(overall["difference"], rival, len(holdout), remedy, unit, label)
     lead: Difference = {"baseline": rival, "metric": decisive, "difference": overall["difference"]}
     return {

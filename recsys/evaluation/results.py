@@ -29,8 +29,8 @@ _NAMES = {
 _NAMES_BY_KIND = {
     "popular": "most popular by {}",
     "again": "{} again",
-    "pending": "own items without a {}",
-    "latest": "latest items without a {}",
+    "pending": "own items awaiting {}",
+    "latest": "latest items awaiting {}",
 }
 
 

@@ -66,6 +66,8 @@ def test_figures_on_shown_lists_say_so(feed_run, tmp_path):
 
 def test_context_has_a_verdict_of_its_own(news_run):
     metrics = metrics_of(news_run)
+    metrics["tasks"]["context"] = [{"name": "weekday", "source": "weekday", "size": 8}]
+    metrics["in_context"] = {"any": metrics["objectives"]["any"]}
 
     (row,) = objectives.others(metrics)
 
