@@ -15,6 +15,9 @@ from recsys.plan import RankingPlan
 
 TRUSTED_HITS = 100
 """A ranker that was right for so many validation requests yields only to a clear lead."""
+LEAST_LEAD = 0.02
+"""A share of the rival's figure. Users of one moment all choose among the same few items, so their
+standard error understates the noise: on news, a ranker's epochs differ by this much."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +92,7 @@ def select(validation: ValidationSet, ranker: FloatArray | None) -> tuple[list[f
 
 
 def _ranker_holds(quality: Mapping[str, np.ndarray], rival: str) -> bool:
-    """Whether the rival's lead is within two standard errors.
+    """Whether the rival's lead is within two standard errors, or within `LEAST_LEAD`.
 
     The ranker has each rival among its features, and goes on to learn from the latest windows. A
     slight lead in one window is mostly luck, and following it makes the choice turn on the seed.
@@ -97,7 +100,8 @@ def _ranker_holds(quality: Mapping[str, np.ndarray], rival: str) -> bool:
     if np.count_nonzero(quality.get("ranker", ())) < TRUSTED_HITS:
         return False
     lead = quality[rival] - quality["ranker"]
-    return bool(lead.mean() < 2 * lead.std() / np.sqrt(len(lead)))
+    noise = max(2 * lead.std() / np.sqrt(len(lead)), LEAST_LEAD * abs(quality[rival].mean()))
+    return bool(lead.mean() < noise)
 
 
 def _means(quality: Mapping[str, np.ndarray]) -> dict[str, float]:

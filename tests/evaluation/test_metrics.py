@@ -122,3 +122,10 @@ def test_a_placement_keeps_a_proven_ranker_against_a_lead_within_noise(hits, lea
     quality = {"ranker": 1.0 * (requests < hits), "rule": 1.0 * (requests[::-1] < hits + lead)}
 
     assert choose_served(quality, "rule")["name"] == served
+
+
+@pytest.mark.parametrize(("factor", "served"), [(1.01, "ranker"), (1.05, "rule")])
+def test_a_slight_lead_is_not_followed_however_many_users_share_it(factor, served):
+    ranker = np.linspace(0, 0.5, 1000)
+
+    assert choose_served({"ranker": ranker, "rule": factor * ranker}, "rule")["name"] == served
