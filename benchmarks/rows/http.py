@@ -6,7 +6,7 @@ import re
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
@@ -27,10 +27,10 @@ class Server:
     """A running `recsys serve`."""
 
     def __init__(self, pid: int, port: int) -> None:
-        self._pid, self._port = pid, port
+        self._pid, self.port = pid, port
 
     def connect(self) -> closing[HTTPConnection]:
-        return closing(HTTPConnection("127.0.0.1", self._port, timeout=PATIENCE))
+        return closing(HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE))
 
     def now(self) -> Timing:
         """The wall clock, and the CPU time of the server alone."""
@@ -44,8 +44,11 @@ class Server:
 
 
 @contextmanager
-def serving(run: Path, log: Path) -> Iterator[Server]:
-    words = [sys.executable, "-m", "recsys", "serve", str(run), "--port", "0"]
+def serving(
+    run: Path, log: Path, program: Sequence[str] = (), options: Sequence[str] = ()
+) -> Iterator[Server]:
+    program = program or (sys.executable, "-m", "recsys")
+    words = [*program, "serve", str(run), "--port", "0", *options]
     deadline = time.monotonic() + PATIENCE
     with log.open("w") as output, subprocess.Popen(words, stdout=output, stderr=output) as child:
         try:
