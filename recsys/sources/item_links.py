@@ -8,7 +8,7 @@ from scipy import sparse
 
 from recsys.data.links import link_tables
 from recsys.framework import tf, traced_once
-from recsys.graph.batch import RequestBatch, owners_of
+from recsys.graph.batch import RequestBatch, pair_keys
 from recsys.graph.tables import KnownEvents, Table
 from recsys.plan import PlannedSource
 from recsys.sources.base import HistorySource, Proposals
@@ -58,5 +58,6 @@ def _followed(is_used: tf.Tensor, rows: tf.Tensor, offsets: tf.Tensor) -> tuple[
     """For each link of the events that are used: the event, and the link's place in the matrix."""
     used = tf.where(is_used)[:, 0]
     rows = tf.minimum(tf.gather(rows, used), tf.size(offsets) - 2)
-    links = tf.ragged.range(tf.gather(offsets, rows), tf.gather(offsets, rows + 1))
-    return tf.gather(used, owners_of(links.row_splits)), links.values
+    # One range holds both numbers, since counting out the links' owners would take far longer.
+    keys = tf.ragged.range(*(pair_keys(used, tf.gather(offsets, rows + n)) for n in (0, 1))).values
+    return tf.bitwise.right_shift(keys, 32), tf.cast(keys, tf.int32)
