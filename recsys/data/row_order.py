@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from recsys.data.arrays import BoolArray, pair_keys, run_starts, scrambled
 from recsys.data.sharded_log import LogShard, ShardedLog
@@ -39,7 +38,7 @@ def _is_sorted_by_item(shard: LogShard) -> bool:
         np.diff(follows.indptr)
     ):
         return False
-    return bool(connected_components(follows, connection="strong")[0] == size)
+    return bool(sparse.csgraph.connected_components(follows, connection="strong")[0] == size)
 
 
 def _run_starts(shard: LogShard) -> BoolArray:

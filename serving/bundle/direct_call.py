@@ -6,6 +6,8 @@ from recsys.serving.bundle.framework import tf
 
 ON_THIS_THREAD = "SINGLE_THREADED_EXECUTOR"
 """The usual executor hands a graph's hundreds of small ops from thread to thread."""
+MOST_USERS = 64
+"""For more, the usual executor is faster by a tenth."""
 
 
 class DirectCall:
@@ -26,12 +28,17 @@ class DirectCall:
         }
 
     def __call__(self, **inputs: Any) -> dict[str, Any]:
-        tensors = [_tensor(inputs[name], spec.dtype) for name, spec in self._inputs]
+        if len(inputs.get("offsets", ())) - 1 > MOST_USERS:
+            return dict(self._signature(**inputs))
+        tensors = [as_tensor(inputs[name], spec.dtype) for name, spec in self._inputs]
         found = tf.raw_ops.StatefulPartitionedCall(
             args=tensors + self._captured, **self._attributes
         )
         return dict(zip(self._outputs, found, strict=True))
 
 
-def _tensor(value: Any, dtype: Any) -> Any:
-    return value if isinstance(value, tf.Tensor) else tf.constant(value, dtype)
+def as_tensor(value: Any, dtype: Any = None) -> Any:
+    """As `tf.constant`, in a fraction of its time."""
+    if isinstance(value, tf.Tensor):
+        return value
+    return tf.__internal__.EagerTensor(value, "", dtype and dtype.as_datatype_enum)

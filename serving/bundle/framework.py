@@ -28,7 +28,9 @@ class _LazyTensorFlow:
     """Spares `trending`, which runs no model, the seconds of the import."""
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):  # Tools such as doctest look for these in every object.
+        if (
+            name.startswith("_") and name != "__internal__"
+        ):  # Tools such as doctest look for these in every object.
             raise AttributeError(name)
         with collection_paused(), _keras_3_left_out():
             import tensorflow

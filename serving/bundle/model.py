@@ -21,7 +21,7 @@ from recsys.garbage import collection_paused
 from recsys.lifetime import destroy_with
 from recsys.plan import RankingPlan, at_a_moment
 from recsys.serving.bundle.details import request_details
-from recsys.serving.bundle.direct_call import DirectCall
+from recsys.serving.bundle.direct_call import DirectCall, as_tensor
 from recsys.serving.bundle.framework import tf
 from recsys.serving.bundle.manifest import ServingConfig
 from recsys.serving.bundle.scann_graph import load_saved_model
@@ -180,10 +180,10 @@ def request_tensors(requests: Requests) -> dict[str, Any]:
         "times": events.time,
         "weights": events.weight,
         "offsets": events.offsets,
-        "user_text": tf.constant(features.text, tf.string),
+        "user_text": as_tensor(features.text, tf.string),
         "user_numbers": features.numbers,
     }
-    return {name: tf.constant(values) for name, values in arrays.items()}
+    return {name: as_tensor(values) for name, values in arrays.items()}
 
 
 def share_gpu_memory() -> None:

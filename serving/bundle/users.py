@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from recsys.data.arrays import BoolArray, offsets_of
+from recsys.data.arrays import BoolArray
 from recsys.data.details import CONTEXT, KIND, RATING
 from recsys.data.histories import Histories
 from recsys.data.impressions import KEPT_IMPRESSIONS
@@ -75,17 +75,22 @@ def _event_columns(log: Histories, details: Sequence[str]) -> dict[str, pa.Array
     }
 
 
+def _whole(column: pa.ChunkedArray) -> pa.Array:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
 def _histories(table: pa.Table, prefix: str = "") -> Histories:
-    lists = [table[prefix + name].combine_chunks() for name in ("items", "times", "weights")]
-    offsets = offsets_of(lists[0].value_lengths().fill_null(0).to_numpy())
+    """Of a table that `take` has made: its lists start at 0, and a null one has no values."""
+    lists = [_whole(table[prefix + name]) for name in ("items", "times", "weights")]
+    offsets, names = lists[0].offsets.to_numpy(), table.column_names
     details = {
-        name: table[prefix + DETAIL + name].combine_chunks().flatten().to_numpy()
+        name: _whole(table[prefix + DETAIL + name]).values.to_numpy()
         for name in KEPT_DETAILS
-        if prefix + DETAIL + name in table.column_names and offsets[-1]
+        if prefix + DETAIL + name in names and offsets[-1]
     }
     if CONTEXT in details:
         details[CONTEXT] = details[CONTEXT].reshape(offsets[-1], -1)
-    items, times, weights = (column.flatten().to_numpy() for column in lists)
+    items, times, weights = (column.values.to_numpy() for column in lists)
     return Histories(offsets, items, times, weights, details=details)
 
 
@@ -108,7 +113,7 @@ class UserFile:
         self._file, self._opened = pq.ParquetFile(self._handle), self._stamp()
         self._features, self.forgotten = features, Forgotten.stored_in(self._file)
         self._lock = threading.Lock()
-        self._cache: OrderedDict[int, tuple[np.ndarray, pa.Table]] = OrderedDict()
+        self._cache: OrderedDict[int, tuple[np.ndarray, pa.RecordBatch]] = OrderedDict()
         self.cache_bytes = memory_budget(CACHE_BYTES, 1 / 8)
         """A job that asks for users in sorted order can set this to 0."""
         self.first_ids = np.array(list(map(self._first, range(self._file.num_row_groups))), object)
@@ -131,8 +136,8 @@ class UserFile:
         groups = np.searchsorted(self.first_ids, wanted, side="right") - 1
         places = np.full(len(ids), -1)
         parts, taken = [], 0
-        for group in np.unique(groups[groups >= 0]):
-            held, table = self._group(int(group))
+        for group in sorted(set(groups.tolist()) - {-1}):
+            held, table = self._group(group)
             asking = np.flatnonzero(groups == group)
             rows = np.minimum(np.searchsorted(held, wanted[asking]), len(held) - 1)
             found = held[rows] == wanted[asking]
@@ -140,7 +145,7 @@ class UserFile:
             places[asking[found]] = taken + np.arange(found.sum())
             taken += int(found.sum())
         known = places >= 0
-        table = pa.concat_tables(parts) if parts else self._nobody
+        table = pa.Table.from_batches(parts) if parts else self._nobody
         if (places != np.arange(len(places))).any():
             table = table.take(pa.array(places, mask=~known))
         return self._requests(table), known
@@ -152,14 +157,14 @@ class UserFile:
             return str(known.min)
         return str(self._read(group, ["user_id"])["user_id"][0].as_py())
 
-    def _group(self, group: int) -> tuple[np.ndarray, pa.Table]:
+    def _group(self, group: int) -> tuple[np.ndarray, pa.RecordBatch]:
         with self._lock:
             if group not in self._cache:
                 held = sum(table.nbytes for _, table in self._cache.values())
                 while self._cache and held > self.cache_bytes:
                     held -= self._cache.popitem(last=False)[1][1].nbytes
-                table = self._read(group).combine_chunks()
-                self._cache[group] = table["user_id"].to_numpy(), table
+                table = self._read(group).combine_chunks().to_batches()[0]
+                self._cache[group] = table["user_id"].to_numpy(zero_copy_only=False), table
             self._cache.move_to_end(group)
             return self._cache[group]
 

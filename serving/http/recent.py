@@ -1,5 +1,6 @@
 """A request's `recent_events`, weighed and filtered as the rows of `--events` are."""
 
+import re
 from collections.abc import Sequence
 from itertools import compress
 from typing import Protocol
@@ -21,6 +22,9 @@ from recsys.serving.engine.request_context import given_times
 from recsys.serving.engine.results import Ignored, ignored_for
 from recsys.serving.http.schemas import Event, User
 
+_PLAIN_ID = re.compile(r"[\w-]+", re.ASCII)
+"""Reading changes no such id, and would take a tenth of a request's time to find that out."""
+
 
 class KnownItems(Protocol):
     def rows_of(self, ids: Sequence[str]) -> IntArray: ...
@@ -32,7 +36,10 @@ def as_text(ids: Sequence[str | int]) -> pa.Array:
 
 def cleaned(ids: pa.Array, schema: Schema, role: str) -> pa.Array:
     """Ids as a file's would be read. One that would count as missing matches nothing."""
-    return normalize_ids(ids, schema, role).fill_null("") if len(ids) else ids
+    missing = schema.id_format(role).missing
+    if all(text and _PLAIN_ID.fullmatch(text) and text not in missing for text in ids.to_pylist()):
+        return ids
+    return normalize_ids(ids, schema, role).fill_null("")
 
 
 def recent_histories(

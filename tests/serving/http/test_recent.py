@@ -9,9 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from recsys.data.histories import Histories
-from recsys.ingest.read import read_dataset, read_events
+from recsys.ingest.read import normalize_ids, read_dataset, read_events
+from recsys.schema import IdFormat
 from recsys.serving.engine.fresh_events import FreshEvents
-from recsys.serving.http.recent import recent_histories
+from recsys.serving.http.recent import cleaned, recent_histories
 from recsys.serving.http.schemas import User
 
 ITEMS = ["a", "b", "c"]
@@ -71,3 +72,11 @@ def test_the_answer_names_what_was_left_out():
 
     assert ignored == {(0, "unknown event: retrun"): 1, (0, "time in the future"): 1}
     assert sent.weight.tolist() == [-1]
+
+
+@given(st.lists(st.text("01aN_-.,'= \n\u00a0", max_size=3), min_size=1, max_size=2))
+def test_ids_are_cleaned_as_those_of_a_file(texts):
+    form = IdFormat(guarded=True, missing=("N",))
+    schema, ids = SimpleNamespace(id_format=lambda role: form), pa.array(texts)
+
+    assert cleaned(ids, schema, "user") == normalize_ids(ids, schema, "user").fill_null("")
