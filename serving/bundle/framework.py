@@ -28,9 +28,8 @@ class _LazyTensorFlow:
     """Spares `trending`, which runs no model, the seconds of the import."""
 
     def __getattr__(self, name: str) -> Any:
-        if (
-            name.startswith("_") and name != "__internal__"
-        ):  # Tools such as doctest look for these in every object.
+        # Tools such as doctest look for private names in every object.
+        if name.startswith("_") and name != "__internal__":
             raise AttributeError(name)
         with collection_paused(), _keras_3_left_out():
             import tensorflow
