@@ -93,7 +93,7 @@ def lines(result: Result) -> list[Line]:
             large["update"],
             "`train` with one epoch",
             large["training"],
-            Target(most=0.2),
+            Target(most=0.1),
             f"index recall {large['recall']:.3f}",
             large["recall"] >= large["recall_target"],
         ),

@@ -65,12 +65,13 @@ class Snapshot:
         data, weights = self.data.with_users(towers.user_embedding), {**self.weights, **changed}
         return replace(self, data=data, weights=weights, index=None, index_info=None)
 
-    def indexed(self) -> Self:
+    def indexed(self, earlier: IndexInfo | None = None) -> Self:
         """With an index that is tuned on real users' queries."""
         data, catalogue = self.data, self.catalogue
         requests = data.requests(data.active(self.period, INDEX_QUERIES), self.period)
         queries = catalogue.model.encode_query(requests, catalogue.new_items)
-        index, info = build_index(catalogue.model.tables["vectors"], queries, data.config.index)
+        vectors = catalogue.model.tables["vectors"]
+        index, info = build_index(vectors, queries, data.config.index, earlier)
         return replace(self, index=index, index_info=info)
 
     @property

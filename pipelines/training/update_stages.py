@@ -90,7 +90,7 @@ def run_update(
         fit = update_retrieval(model, NEW, state.model.epochs, context, callbacks=callbacks)
     with timed("export"), context.progress.stage("Counting, and building the index"):
         snapshot = SnapshotBuilder(data, model.architecture).build(model.towers(NEW))
-        snapshot = _with_rankers(snapshot, parent).indexed()
+        snapshot = _with_rankers(snapshot, parent).indexed(parent.manifest.index)
     with timed("ranker_update"):
         trainer = RankerTrainer(snapshot, context, "ranker_update", FINE_TUNING_RATE)
         is_served = any(name == "ranker" for key, name in snapshot.served.items() if ":" in key)

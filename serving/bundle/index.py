@@ -5,6 +5,7 @@ host's CPUs less one: it ignores a container's quota, and with one CPU the proce
 """
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -30,6 +31,8 @@ REORDER_FACTORS = (20, 15, 12, 10, 8, 6, 5, 4, 3, 2.5, 2, 1.5)
 """The values of `Effort.reorder` that are tried, each about a quarter below the last."""
 REORDER_COST = 100
 """Scoring one neighbour again takes about as long as scanning this many quantised vectors."""
+DAILY_CHANGE = 1.1
+"""An update first tries leaves within this factor of those that the old index searched."""
 ITEMS_AT_ONCE = 1024
 """Keeps a block of exact scores to a few MB."""
 QUERIES_AT_ONCE = 256
@@ -74,9 +77,12 @@ def is_partitioned(items: int, config: IndexConfig) -> bool:
 
 
 def build_index(
-    vectors: FloatArray, queries: FloatArray, config: IndexConfig
+    vectors: FloatArray, queries: FloatArray, config: IndexConfig, earlier: IndexInfo | None = None
 ) -> tuple[Index, IndexInfo]:
-    """Tune on half of the real `queries`, and measure the recall on the other half."""
+    """Tune on half of the real `queries`, and measure the recall on the other half.
+
+    The tuning starts from where that of an `earlier` index of much the same vectors ended.
+    """
     dim, neighbours = vectors.shape[1], min(NEIGHBOURS, len(vectors))
     truth = exact_scores(vectors, queries, neighbours)
     tuning, judging = slice(0, len(queries) // 2), slice(len(queries) // 2, None)
@@ -98,8 +104,9 @@ def build_index(
     if is_partitioned(len(vectors), config) and len(queries) > 1:
         leaves = round(2 * math.sqrt(len(vectors)))
         searcher = _partitioned(vectors, leaves)
-        leaf_size = len(vectors) / leaves
-        effort = _tune(searcher, queries[tuning], truth[tuning], leaves, leaf_size, config.recall)
+        tuner = _Tuner(searcher, queries[tuning], truth[tuning], leaves, config.recall)
+        searched = earlier.leaves_searched if earlier else None
+        effort = tuner.least_effort(len(vectors) / leaves, searched)
         state = _stored(searcher)
         while effort is not None:
             details = {"leaves": leaves, "leaves_searched": effort.leaves}
@@ -172,41 +179,49 @@ def _stored(searcher: Any) -> Any:
     return state
 
 
-def _tune(
-    searcher: Any,
-    queries: FloatArray,
-    truth: FloatArray,
-    most: int,
-    leaf_size: float,
-    target: float,
-) -> Effort | None:
-    """The least effort that reaches the target with a margin; None if none does."""
+@dataclass(frozen=True)
+class _Tuner:
+    searcher: Any
+    queries: FloatArray
+    truth: FloatArray
+    leaves: int
+    target: float
 
-    def measured(effort: Effort, k: int = NEIGHBOURS) -> FloatArray:
-        search = partial(_search, searcher, effort=effort, most=most)
-        return recalls(search_on_all_cores(search, queries, k)["scores"], truth[:, :k])
+    def reaches(self, effort: Effort, k: int = NEIGHBOURS) -> bool:
+        """With a margin."""
+        search = partial(_search, self.searcher, effort=effort, most=self.leaves)
+        found = search_on_all_cores(search, self.queries, k)["scores"]
+        recall = recalls(found, self.truth[:, :k])
+        return bool(recall.mean() - 1.5 * recall.std() / math.sqrt(len(recall)) >= self.target)
 
-    def reaches(effort: Effort, k: int = NEIGHBOURS) -> bool:
-        recall = measured(effort, k)
-        return bool(recall.mean() - 1.5 * recall.std() / math.sqrt(len(recall)) >= target)
+    def least_effort(self, leaf_size: float, earlier_leaves: int | None) -> Effort | None:
+        """None if none reaches the target."""
+        best = self._near(earlier_leaves) if earlier_leaves else None
+        # Reorder less and less, while the leaves that make up for it cost less than that saves.
+        for reorder in [each for each in REORDER_FACTORS if not best or each < best.reorder]:
+            saved = (best.reorder - reorder) * NEIGHBOURS * REORDER_COST if best else math.inf
+            start = best.leaves if best else 1
+            most = int(min(self.leaves, start + saved / leaf_size))
+            if (effort := self._fewest_leaves(reorder, start, most)) is None:
+                break
+            best = effort
+        if best is None:
+            return None
+        leaves, flat = best.leaves, replace(best, growth=0)
+        few = _least(lambda n: self.reaches(replace(flat, leaves=n), FEW_NEIGHBOURS), leaves)
+        growth = math.log((few or leaves) / leaves) / math.log(FEW_NEIGHBOURS / NEIGHBOURS)
+        return replace(best, growth=growth)
 
-    def least_leaves(reorder: float, start: int, limit: int) -> int | None:
-        return _least(lambda n: reaches(Effort(n, reorder)), limit, start)
+    def _near(self, leaves: int) -> Effort | None:
+        """With about so many leaves, and the least reordering that those allow."""
+        most = min(self.leaves, math.ceil(leaves * DAILY_CHANGE))
+        enough = bisect_left(REORDER_FACTORS, True, key=lambda r: not self.reaches(Effort(most, r)))
+        start = min(most, math.ceil(leaves / DAILY_CHANGE))
+        return self._fewest_leaves(REORDER_FACTORS[enough - 1], start, most) if enough else None
 
-    # Reorder less and less, while the leaves that make up for it cost less than that saves.
-    best: Effort | None = None
-    for reorder in REORDER_FACTORS:
-        saved = (best.reorder - reorder) * NEIGHBOURS * REORDER_COST if best else math.inf
-        start = best.leaves if best else 1
-        leaves = least_leaves(reorder, start, int(min(most, start + saved / leaf_size)))
-        if leaves is None:
-            break
-        best = Effort(leaves, reorder)
-    if best is None:
-        return None
-    leaves, reorder = best.leaves, best.reorder
-    few = _least(lambda n: reaches(Effort(n, reorder, 0), FEW_NEIGHBOURS), leaves) or leaves
-    return Effort(leaves, reorder, math.log(few / leaves) / math.log(FEW_NEIGHBOURS / NEIGHBOURS))
+    def _fewest_leaves(self, reorder: float, start: int, most: int) -> Effort | None:
+        leaves = _least(lambda n: self.reaches(Effort(n, reorder)), most, start)
+        return None if leaves is None else Effort(leaves, reorder)
 
 
 def _least(suffices: Callable[[int], bool], most: int, start: int = 1) -> int | None:

@@ -64,6 +64,15 @@ def large():
         yield vectors, *build_index(vectors, clustered(1000, 2), IndexConfig())
 
 
+def test_tuning_from_an_earlier_effort_ends_alike(large):
+    vectors, _, info = large
+
+    _, again = build_index(vectors, clustered(1000, 2), IndexConfig(), info)
+
+    assert again.recall >= 0.95
+    assert again.leaves_searched == pytest.approx(info.leaves_searched, rel=0.1)
+
+
 def test_a_large_index_is_partitioned_repeatable_and_reaches_its_recall_on_other_queries(large):
     (vectors, index, info), others = large, clustered(300, 3)
     again, _ = build_index(vectors, clustered(1000, 2), IndexConfig())
