@@ -89,7 +89,7 @@ def user_activity(batch: RequestBatch, rows: tf.Tensor) -> Features:
     events, ages = batch.events, batch.ages
     lengths = tf.cast(events.lengths, tf.float32)
     mean = 1 / tf.maximum(lengths, 1.0)
-    pause = tf.abs(ages - tf.roll(ages, 1, 0)) > ONE_VISIT
+    pause = tf.abs(ages - tf.concat([ages[:1], ages[:-1]], 0)) > ONE_VISIT  # `tf.roll` is slow.
     is_first = events.later + 1 == tf.gather(lengths, events.owner)
     owners = tf.bitwise.right_shift(tf.unique(pair_keys(events.owner, events.rows)).y, 32)
     distinct = tf.math.unsorted_segment_sum(tf.ones(tf.shape(owners)), owners, events.users)
