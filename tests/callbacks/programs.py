@@ -12,7 +12,9 @@ from pathlib import Path
 
 def keras_3(folder):
     __import__("recsys.callbacks")
-    __import__("recsys.serving.bundle.framework")
+    from recsys.serving.bundle.framework import tf as for_serving
+
+    assert for_serving.float32  # Its first use imports TensorFlow.
     loaded_for_serving = "keras" in sys.modules
     import keras  # noqa: TID251
     import numpy as np
