@@ -49,7 +49,8 @@ class FixedLists:
             _lists([b or None for b in banned], others),
             scores_upcoming=items.scores_upcoming,
         )
-        trending = service.recommend_for(pa.repeat("", len(others)), options, asked)
+        nobody = pa.repeat("", len(others))
+        trending = service.without_objective().recommend_for(nobody, options, asked)
         owners, lines = _lines(service, own, options)
         request = np.concatenate([others[trending.request], owners])
         lines = pa.concat_tables([trending.lines, lines], promote_options="default")

@@ -57,12 +57,6 @@ class RecommendationPipeline:
         """The items nearest to the one item of each request's cart."""
         return self._cut(self.similar_group(requests, options), options)
 
-    def trending(self, nobody: Requests, options: ListOptions) -> Entries:
-        """What is chosen now, whatever the run's objective is."""
-        searches, _ = self._searches(False, False)
-        eligible = self._eligible(nobody, options, searches)
-        return self._cut(RequestGroup(searches, eligible, nobody, nobody.histories), options)
-
     def candidates(self, requests: Requests, of_cart: Placement = "cart") -> Ranked:
         """Personalised requests' candidates, with their sources, features and every score."""
         group = self.group(requests, ListOptions(), of_cart)

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from recsys.data.arrays import Indices, IntArray, LongArray
 from recsys.data.histories import Histories
 from recsys.data.requests import ItemLists, Requests, positions_in
+from recsys.data.tasks import Objective
 from recsys.serving.bundle.forgotten import Forgotten
 from recsys.serving.bundle.load import Bundle
 from recsys.serving.engine.audience import Audience
@@ -70,6 +71,12 @@ class Service:
         """Shares this one's searches, which are dear to build and the same for any `seen`."""
         pipeline = copy(self.pipeline)
         pipeline.rules = replace(pipeline.rules, seen=seen)
+        return Service(self.bundle, pipeline, self._timeline, self._erasures)
+
+    def without_objective(self) -> "Service":
+        """For which somebody unknown gets what is trending, whatever the run's lists are for."""
+        pipeline = copy(self.pipeline)
+        pipeline.objective, pipeline.log_values = Objective(), None
         return Service(self.bundle, pipeline, self._timeline, self._erasures)
 
     def erased(self) -> Forgotten:
@@ -154,7 +161,8 @@ class Service:
         """What is chosen now."""
         self._check(options)
         nobody = self._carts(np.full(1, -1, np.int32))
-        return _paged(self._named(self.pipeline.trending(nobody, options), options), options)
+        found = self.without_objective().pipeline.lists(nobody, options)
+        return _paged(self._named(found, options), options)
 
     def related(self, kind: Related, ids: pa.Array, options: ListOptions) -> Recommendations:
         """Similar items, or those chosen together, for each id; none for an unknown one."""

@@ -4,8 +4,12 @@ import io
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
+from recsys.serving.engine.fixed_lists import FixedLists
+from recsys.serving.engine.rules import ListOptions, Rules
+from recsys.serving.engine.user_items import UserItems
 from tests.serving.jobs import without_tensorflow
 
 
@@ -37,3 +41,11 @@ def test_trending_goes_by_the_counts_whatever_the_objective_is(feed_model):
     found = feed_model.trending(5)["score"].to_numpy()
 
     np.testing.assert_array_equal(found, np.sort(bundle.model.tables["trending"])[::-1][:5])
+
+
+def test_so_does_an_experiments_trending_arm(feed_model):
+    service, arm = feed_model._services.get(Rules()), FixedLists("trending", None)
+
+    found = arm.recommend(service, pa.array(["u1"]), ListOptions(5), UserItems())
+
+    assert found.lines["item_id"] == feed_model.trending(5)["item_id"]
