@@ -93,7 +93,9 @@ def run_update(
         snapshot = _with_rankers(snapshot, parent).indexed(parent.manifest.index)
     with timed("ranker_update"):
         trainer = RankerTrainer(snapshot, context, "ranker_update", FINE_TUNING_RATE)
-        is_served = any(name == "ranker" for key, name in snapshot.served.items() if ":" in key)
+        is_served = any(
+            name == "ranker" for key, name in snapshot.served.items() if "objective:" in key
+        )
         tuned = trainer.fine_tune(snapshot.rankers["rank"], examples, is_served)
         final = snapshot.with_ranker("rank", tuned)
     results: dict[str, Any] = {

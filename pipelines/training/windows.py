@@ -78,16 +78,11 @@ def evaluate_objectives(
 
 def objective_metrics(results: Mapping[Scenario, PlacementResult], tasks: Tasks) -> dict[str, Any]:
     """Their part of `metrics.json`."""
-    found: dict[str, Any] = {
-        "objectives": {},
-        "in_context": {},
+    return {
+        "objectives": {s.objective.name: each for s, each in results.items() if not s.in_context},
+        "in_context": {s.objective.name: each for s, each in results.items() if s.in_context},
         "tasks": tasks.model_dump(mode="json"),
     }
-    for scenario, result in results.items():
-        found["in_context" if scenario.in_context else "objectives"][scenario.objective.name] = (
-            result
-        )
-    return found
 
 
 def evaluate(window: Window, selected: SelectedRanker) -> Evaluation:
@@ -115,11 +110,8 @@ def evaluate_without_test(
 ) -> tuple[Evaluation, dict[Scenario, PlacementResult]]:
     snapshot, windows = selected.added_to(snapshot), dict[Scenario, Window]()
     for scenario, holdout in latest.items():
-        users = (
-            holdout.head(math.ceil(len(holdout) * VALIDATION_SHARE))
-            if windows
-            else selected.validation
-        )
+        untaught = holdout.head(math.ceil(len(holdout) * VALIDATION_SHARE))
+        users = untaught if windows else selected.validation
         scored = score(partial(snapshot.pipeline, objective=scenario.objective), users)
         windows[scenario] = Window(snapshot, users, scored)
     result = evaluate(next(iter(windows.values())), selected)

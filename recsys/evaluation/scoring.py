@@ -1,7 +1,5 @@
 """Runs held-out users through the serving path, and keeps every system's list."""
 
-import threading
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -16,7 +14,7 @@ from recsys.errors import InputError
 from recsys.evaluation.holdout import Holdout
 from recsys.evaluation.metrics import NDCG, VALUE, K, top
 from recsys.framework import tf
-from recsys.plan import SIGNATURES, Placement
+from recsys.plan import SIGNATURES, Placement, RankingPlan
 from recsys.serving.bundle.model import Ranked
 from recsys.serving.engine.pipeline import RecommendationPipeline
 
@@ -50,6 +48,31 @@ class ScoredHoldout:
         return type(self)(lists, self.candidate_recall[which], by_source, self.examples, figures)
 
 
+@dataclass(frozen=True)
+class _Systems:
+    """Those that are compared on a holdout."""
+
+    plan: RankingPlan
+    names: tuple[str, ...]
+    rivals: tuple[str, ...]
+    served: str | None
+    """What `final` is."""
+    has_objective: bool = False
+    head: int = 0
+
+    @classmethod
+    def of(cls, pipeline: RecommendationPipeline, placement: Placement, in_context: bool) -> Self:
+        config, objective = pipeline.catalogue.model.config, pipeline.objective
+        plan, served = config.plans[SIGNATURES[placement]], config.served_for(placement)
+        if SIGNATURES[placement] != "rank" or not config.tasks.objectives:
+            return cls(plan, ("final", "retrieval", *plan.baselines), plan.baselines, served)
+        key = config.tasks.served_as(objective, in_context)
+        head = config.tasks.objectives.index(objective)
+        ours = ("final",) if objective.task == "rating" else ("final", "retrieval")
+        chosen = served if key == "recommend" else config.served.get(key)
+        return cls(plan, (*ours, *plan.rivals[key]), plan.rivals[key], chosen, True, head)
+
+
 def score(
     pipeline_at: Callable[[int], RecommendationPipeline],
     holdout: Holdout,
@@ -63,47 +86,34 @@ def score(
     A tie puts a relevant item last in a model's list. A baseline's ties go by row, also where
     it is served, or it would lose to itself.
     """
-    first, lock = pipeline_at(0), threading.Lock()
-    config, objective = first.catalogue.model.config, first.objective
-    plan, is_main = config.plans[SIGNATURES[placement]], SIGNATURES[placement] == "rank"
-    key = config.tasks.served_as(objective, holdout.requests.context is not None)
-    rivals = plan.rivals.get(key, plan.baselines)
-    head = config.tasks.objectives.index(objective) if is_main and config.tasks.objectives else 0
-    systems = ("final", *(["retrieval"] * (objective.task != "rating")), *rivals)
-    lists = {system: np.empty((len(holdout), K), np.int32) for system in systems}
-    figures = {
-        system: defaultdict[str, np.ndarray](lambda: np.zeros(len(holdout))) for system in systems
-    }
+    first = pipeline_at(0)
+    systems = _Systems.of(first, placement, in_context=holdout.requests.context is not None)
+    lists = {system: np.empty((len(holdout), K), np.int32) for system in systems.names}
+    figures: dict[str, dict[str, np.ndarray]] = {system: {} for system in lists}
     recall, examples = np.empty(len(holdout)), []
-    by_source = {source.name: np.empty(len(holdout)) for source in plan.sources}
-    served = (
-        config.served_for(placement)
-        if key == "recommend" or not is_main
-        else config.served.get(key)
-    )
+    by_source = {source.name: np.empty(len(holdout)) for source in systems.plan.sources}
 
     def score_some(pipeline: RecommendationPipeline, users: Indices) -> tuple[int, RankingExamples]:
-        part, values = holdout.take(users), pipeline.log_values if is_main else None
+        part, values = holdout.take(users), pipeline.log_values if systems.has_objective else None
         ranked = pipeline.candidates(part.requests, placement)
         gains, relevant = part.truth.gains(ranked.rows), part.truth.relevant.lengths
         for system, found in lists.items():
             scores = ranked.scores if system == "final" else ranked.scorer(system)
-            if values is not None and system in rivals:
+            if values is not None and system in systems.rivals:
                 scores = scores + values[ranked.rows]
-            is_baseline = (served if system == "final" else system) in rivals
+            is_baseline = (systems.served if system == "final" else system) in systems.rivals
             found[users] = top(ranked.rows, scores, ranked.rows if is_baseline else gains)
             further = part.truth.figures(ranked.rows, scores)
             if values is not None:
                 further[VALUE] = part.truth.earned(found[users], values)
-            with lock:
-                for name, each in further.items():
-                    figures[system][name][users] = each
+            for name, each in further.items():
+                figures[system].setdefault(name, np.zeros(len(holdout)))[users] = each
         recall[users] = (gains > 0).sum(1) / relevant
         for source, shares in by_source.items():
             shares[users] = ((gains > 0) & ranked.proposed_by(source)).sum(1) / relevant
         targets = part.truth.targets(ranked.rows)
         kept = (np.count_nonzero(targets, 1) > 0) & keep_examples
-        return len(users), _examples(ranked, targets, kept, users, head)
+        return len(users), _examples(ranked, targets, kept, users, systems.head)
 
     pool = ThreadPoolExecutor(THREADS)
     try:
@@ -118,8 +128,7 @@ def score(
                 advance(users)
     finally:
         pool.shutdown(cancel_futures=True)
-    further = {system: dict(each) for system, each in figures.items()}
-    return ScoredHoldout(lists, recall, by_source, RankingExamples.joined(examples), further)
+    return ScoredHoldout(lists, recall, by_source, RankingExamples.joined(examples), figures)
 
 
 def _examples(

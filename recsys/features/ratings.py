@@ -40,28 +40,23 @@ class Ratings(FittedFeature):
     def __call__(self, batch: RequestBatch, rows: tf.Tensor) -> Features:
         events, ratings, scale = batch.events, batch.details["ratings"], batch.profile.tasks.ratings
         mean, is_rated = scale.mean if scale else 0, tf.math.is_finite(ratings)
-        usual, rated = (
-            batch.tables.columns("ratings", events.rows)["item_rating"],
-            tf.cast(is_rated, tf.float32),
-        )
+        usual = batch.tables.columns("ratings", events.rows)["item_rating"]
+        rated = tf.cast(is_rated, tf.float32)
         above = tf.where(is_rated, ratings - usual, 0.0)
         bias = events.total(above * events.shares(rated, PRIOR_RATINGS))
         rest = (above - tf.gather(bias, events.owner)) * rated
+        last, lately = (events.shares(rated * decay(events.later, life), 1) for life in (5, 30))
         of_user = {
             "user_bias": bias,
-            "user_bias_last": events.total(rest * events.shares(rated * decay(events.later, 5), 1)),
-            "user_bias_lately": events.total(
-                rest * events.shares(rated * decay(events.later, 30), 1)
-            ),
+            "user_bias_last": events.total(rest * last),
+            "user_bias_lately": events.total(rest * lately),
             "user_spread": tf.sqrt(events.total(rest**2 * events.shares(rated, PRIOR_RATINGS))),
         }
         # Some users follow the crowd's opinion more than others do.
         slope = events.total(rest * (usual - mean))
         slope /= events.total(rated * (usual - mean) ** 2) + PRIOR_RATINGS
-        items, taste = (
-            batch.tables.columns("ratings", rows),
-            rest * events.shares(rated, PRIOR_TASTE),
-        )
+        items = batch.tables.columns("ratings", rows)
+        taste = rest * events.shares(rated, PRIOR_TASTE)
         tables = [name for name in ("vectors", "content") if name in batch.tables.variables]
         return Columns.of(
             items,
