@@ -19,7 +19,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 import recsys
 from recsys.data.synthetic import generate_shop
 from recsys.garbage import collection_paused
-from tests import logs
+from tests import graphs, logs
 
 pytest_plugins = ["tests.model_cache", "tests.services", "tests.workers"]
 
@@ -69,6 +69,12 @@ def one_stack_for_all_ops():
             stack = tf_stack.extract_stack()
             patch.setattr(tf_stack, "extract_stack", lambda stacklevel=1: stack)
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def plain_graphs():
+    if "tensorflow" in sys.modules:
+        graphs.skip_optimisation()
 
 
 @pytest.fixture(scope="session")

@@ -9,8 +9,9 @@ from pathlib import Path
 from unittest import mock
 
 import recsys
+from recsys.pipelines import train as training
 from recsys.pipelines.progress import Progress, Task
-from tests import cli, logs
+from tests import cli, graphs, logs
 
 SETTINGS = {"retrieval": {"epochs": 4}}
 """Those of the shared `films_run`."""
@@ -46,7 +47,15 @@ def die():
 
 
 def killed(out, title):
-    with at(title, 2, die):
+    start = training.start_tensorflow
+
+    def started(*arguments):
+        """With the graphs of the test's own process, whose sums must come in the same order."""
+        context = start(*arguments)
+        graphs.skip_optimisation()
+        return context
+
+    with at(title, 2, die), mock.patch.object(training, "start_tensorflow", started):
         train(out, resume=True)
 
 
