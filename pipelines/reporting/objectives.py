@@ -33,9 +33,7 @@ def tasks_of(metrics: Metrics) -> Tasks:
 
 
 def own_objective(metrics: Metrics) -> Objective:
-    return next(
-        iter(tasks_of(metrics).objectives), Objective(repeats=metrics.get("repeats", False))
-    )
+    return tasks_of(metrics).own(metrics.get("repeats", False))
 
 
 def aim(objective: Objective) -> str:

@@ -15,7 +15,7 @@ from recsys.data.tasks import Objective
 from recsys.evaluation import audience
 from recsys.evaluation.audience import AudienceHoldout, PairExamples, fit_audience, rival_model
 from recsys.evaluation.baskets import BASKET_PLACEMENTS, basket_holdout
-from recsys.evaluation.comparison import compare, compare_by_item
+from recsys.evaluation.comparison import as_placement, compare, compare_figures
 from recsys.evaluation.holdout import Holdout
 from recsys.evaluation.metrics import NDCG, accuracy
 from recsys.evaluation.results import PlacementResult, Served
@@ -122,22 +122,14 @@ def evaluate(snapshot: Snapshot, chosen: Placements, users: Holdout) -> dict[str
             found = compare(
                 _score(snapshot, placement, holdout), holdout, snapshot.catalogue, REMEDY, unit
             )
-            results[placement] = {
-                "users": found["users"],
-                "systems": found["systems"],
-                "comparison": found["comparison"],
-                "verdict": found["verdict"],
-                "verdict_text": found["verdict_text"],
-                "metric": NDCG,
-                "served": chosen.served[placement],
-            }
+            results[placement] = as_placement(found, NDCG, chosen.served[placement])
     pairs = _audience(snapshot)
     models = {"final": chosen.audience} | {name: rival_model(name) for name in RIVALS}
     precision = {name: pairs.precision(model) for name, model in models.items()}
     if (pairs.chosen & ~pairs.seen).any():
         served = chosen.served["audience"]
-        results["audience"] = compare_by_item(
-            precision, audience.PRECISION, served, AUDIENCE_REMEDY
+        results["audience"] = compare_figures(
+            precision, audience.PRECISION, served, AUDIENCE_REMEDY, "item"
         )
     return results
 

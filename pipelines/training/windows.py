@@ -69,7 +69,7 @@ def evaluate_objectives(
     results = {}
     for scenario, window in windows.items():
         snapshot = window.snapshot
-        chosen = served[snapshot.data.tasks.served_as(scenario.objective, scenario.in_context)]
+        chosen = served[scenario.key(snapshot.data.tasks)]
         result = objective_result(window.scored, window.holdout, snapshot.catalogue, chosen)
         discount_leaks(result, snapshot.data)
         results[scenario] = result

@@ -143,6 +143,10 @@ class Tasks(Record):
             tokens[:, place] = (codes + self.first_tokens[place]) * (codes > 0)
         return tokens
 
+    def own(self, repeats: bool) -> Objective:
+        """The run's objective. Without any, it is for every positive event."""
+        return self.objectives[0] if self.objectives else Objective(repeats=repeats)
+
     def served_as(self, objective: Objective, in_context: bool) -> str:
         """Its key in a bundle's `served`."""
         if in_context and objective.task == "catalogue":

@@ -8,7 +8,7 @@ import numpy as np
 from recsys.data.arrays import IntArray, find
 from recsys.evaluation.ground_truth import GroundTruth
 from recsys.evaluation.holdout import Holdout
-from recsys.evaluation.metrics import NDCG, VERDICT_METRICS, K, accuracy, coverage, novelty
+from recsys.evaluation.metrics import NDCG, RMSE, VERDICT_METRICS, K, accuracy, coverage, novelty
 from recsys.evaluation.results import (
     Comparison,
     Difference,
@@ -79,16 +79,30 @@ def compare(
     }
 
 
-def compare_by_item(
-    values: dict[str, np.ndarray], metric: str, served: Served, remedy: str
-) -> PlacementResult:
-    """For `final` and its rivals, each with a figure for every item."""
-    rival = max((name for name in values if name != "final"), key=lambda name: values[name].sum())
-    found, items = intervals(values | {"": values["final"] - values[rival]}), len(values[rival])
-    difference = found.pop("")
-    word, sentence = verdict(difference, rival, items, remedy, "item", metric)
+def as_placement(found: Comparison, metric: str, served: Served) -> PlacementResult:
+    """The part that `metrics.json` keeps of any list but the main one."""
     return {
-        "users": items,
+        "users": found["users"],
+        "systems": found["systems"],
+        "comparison": found["comparison"],
+        "verdict": found["verdict"],
+        "verdict_text": found["verdict_text"],
+        "metric": metric,
+        "served": served,
+    }
+
+
+def compare_figures(
+    values: dict[str, np.ndarray], metric: str, served: Served, remedy: str, unit: str
+) -> PlacementResult:
+    """For `final` and its rivals, each with a figure for every `unit`, such as an item."""
+    is_loss, rivals = metric == RMSE, (name for name in values if name != "final")
+    rival = (min if is_loss else max)(rivals, key=lambda name: values[name].sum())
+    found, count = intervals(values | {"": values["final"] - values[rival]}), len(values[rival])
+    difference, label = found.pop(""), metric.upper() if is_loss else metric
+    word, sentence = verdict(difference, rival, count, remedy, unit, label, is_loss=is_loss)
+    return {
+        "users": count,
         "systems": {name: {metric: interval} for name, interval in found.items()},
         "comparison": {"baseline": rival, "metric": metric, "difference": difference},
         "verdict": word,

@@ -7,6 +7,7 @@ from recsys.evaluation.ground_truth import GroundTruth
 from recsys.evaluation.ground_truth import K as K
 
 NDCG, RECALL, VALUE = f"ndcg@{K}", f"recall@{K}", f"value@{K}"
+RMSE = "rmse"
 VERDICT_METRICS = {NDCG: f"NDCG@{K}", VALUE: f"the value of a top {K}"}
 """What a verdict on lists can go by, as it stands in a sentence."""
 

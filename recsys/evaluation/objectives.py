@@ -1,19 +1,16 @@
 """The verdict of one objective."""
 
-from typing import cast
-
 import numpy as np
 
-from recsys.evaluation.comparison import compare
+from recsys.evaluation.comparison import as_placement, compare, compare_figures
 from recsys.evaluation.ground_truth import SQUARED_ERROR, Ratings
 from recsys.evaluation.holdout import Holdout
-from recsys.evaluation.results import Interval, PlacementResult, Served
+from recsys.evaluation.metrics import RMSE
+from recsys.evaluation.results import PlacementResult, Served
 from recsys.evaluation.scoring import ScoredHoldout
-from recsys.evaluation.uncertainty import intervals, verdict
 from recsys.serving.engine.catalogue import Catalogue
 
 REMEDY = "Bring a longer log, or raise split.days."
-RMSE = "rmse"
 
 
 def objective_result(
@@ -21,9 +18,7 @@ def objective_result(
 ) -> PlacementResult:
     if isinstance(holdout.truth, Ratings):
         return _rating_result(scored, holdout, served)
-    found = compare(scored, holdout, catalogue, REMEDY)
-    shared = {name: found[name] for name in found.keys() & PlacementResult.__annotations__}  # type: ignore[literal-required]
-    return cast(PlacementResult, shared | {"metric": scored.metric, "served": served})
+    return as_placement(compare(scored, holdout, catalogue, REMEDY), scored.metric, served)
 
 
 def _rating_result(scored: ScoredHoldout, holdout: Holdout, served: Served) -> PlacementResult:
@@ -36,16 +31,4 @@ def _rating_result(scored: ScoredHoldout, holdout: Holdout, served: Served) -> P
         # The root of a ratio, to the first order around its value: a number for each user.
         share = (squares - mean * counts) * len(counts) / max(counts.sum(), 1)
         errors[system] = np.sqrt(mean) + share / (2 * np.sqrt(mean) or 1)
-    rival = min((name for name in errors if name != "final"), key=lambda name: errors[name].sum())
-    found: dict[str, Interval] = intervals(errors | {"": errors["final"] - errors[rival]})
-    difference = found.pop("")
-    word, text = verdict(difference, rival, len(counts), REMEDY, metric="RMSE", is_loss=True)
-    return {
-        "users": len(counts),
-        "systems": {name: {RMSE: interval} for name, interval in found.items()},
-        "comparison": {"baseline": rival, "metric": RMSE, "difference": difference},
-        "verdict": word,
-        "verdict_text": text,
-        "metric": RMSE,
-        "served": served,
-    }
+    return compare_figures(errors, RMSE, served, REMEDY, "user")

@@ -35,6 +35,10 @@ class Scenario:
     objective: Objective
     in_context: bool = False
 
+    def key(self, tasks: Tasks) -> str:
+        """In a bundle's `served`."""
+        return tasks.served_as(self.objective, self.in_context)
+
 
 def scenarios_of(data: SplitDataset) -> list[Scenario]:
     """The first is the run's own. A shown list always has its context."""

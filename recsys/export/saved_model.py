@@ -143,7 +143,7 @@ class _Pipeline:
     @property
     def _objective(self) -> Objective:
         profile = self.module.architecture.profile
-        return next(iter(profile.tasks.objectives), Objective(repeats=profile.repeats))
+        return profile.tasks.own(profile.repeats)
 
     def _banned(self, keys: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
         """What `--seen auto` rules out: all seen items, or those with negative feedback last."""

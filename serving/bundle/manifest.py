@@ -68,7 +68,7 @@ class ServingConfig(Record):
         """That of this name, or the run's own."""
         if name is not None:
             return self.tasks.objective(event_key(name))
-        return next(iter(self.tasks.objectives), Objective(repeats=self.repeats))
+        return self.tasks.own(self.repeats)
 
     def served_for(self, placement: Placement) -> str:
         return self.served.get(placement) or self.served.get("recommend", "ranker")
