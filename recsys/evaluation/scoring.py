@@ -18,8 +18,8 @@ from recsys.plan import SIGNATURES, Placement, RankingPlan
 from recsys.serving.bundle.model import Ranked
 from recsys.serving.engine.pipeline import RecommendationPipeline
 
-USERS_AT_ONCE = 512
-"""Their candidates' features take some tens of megabytes."""
+USERS_AT_ONCE = 128
+"""Their candidates' vectors fit the processor's cache. With 512, each takes a quarter longer."""
 THREADS = 2
 """Most of the ops that rank a batch use one core. Each further thread holds another batch."""
 

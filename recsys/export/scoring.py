@@ -137,7 +137,7 @@ class RankingStage:
         heads = tf.reshape(ranked, [*tf.unstack(tf.shape(found["rows"])), ranked.shape[1]])
         heads = head_scores(heads, columns, self.design.tasks)
         scores = self.blend[0] * heads[..., 0]
-        scores += tf.einsum("ucs,s->uc", simple, self.blend[1:])
+        scores += tf.reduce_sum(simple * self.blend[1:], 2)
         return {**found, "scores": scores, "heads": heads, "rules": simple}
 
 

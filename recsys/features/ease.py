@@ -57,5 +57,4 @@ class Ease(FittedFeature):
         pairs = batch.lookup("ease_places", rows)[:, :, None] + starts[:, None]
         weights = tf.cast(tf.gather(tables["ease_weights"], pairs), tf.float32)
         shares = np.stack([RECENCY[::-1], np.full_like(RECENCY, RECENCY.mean())], 1)
-        scores = tf.einsum("uce,es->ucs", weights, shares)
-        return Columns(["ease_recent", "ease_history"], tf.asinh(scores))
+        return Columns(["ease_recent", "ease_history"], tf.asinh(tf.matmul(weights, shares)))

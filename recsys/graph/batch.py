@@ -139,10 +139,22 @@ def _layout(offsets: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
 
 def with_new_items(table: tf.Tensor, new_items: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
     """Rows of a table, continued by the new items. Padding gets row 0."""
-    known = tf.shape(table)[0]
+    found = _continued(table, new_items, rows)
+    found.set_shape([*rows.shape, table.shape[1]])
+    return found
+
+
+@traced_once(([None, None], tf.float32), ([None, None], tf.float32), (None, tf.int32))
+def _continued(table: tf.Tensor, new_items: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+    known, width = tf.unstack(tf.shape(table))
     found, places = tf.gather(table, tf.clip_by_value(rows, 0, known - 1)), tf.where(rows >= known)
-    new = tf.gather(new_items, tf.gather_nd(rows, places) - known)
-    return tf.tensor_scatter_nd_update(found, places, new[:, : table.shape[1]])
+
+    def with_new() -> tf.Tensor:
+        new = tf.gather(new_items, tf.gather_nd(rows, places) - known)
+        return tf.tensor_scatter_nd_update(found, places, new[:, :width])
+
+    # The scatter copies all that was found, which takes twice as long as finding it.
+    return tf.cond(tf.size(places) > 0, with_new, lambda: found)
 
 
 def decay(distance: tf.Tensor, half_life: float) -> tf.Tensor:

@@ -43,11 +43,11 @@ class Columns(Mapping[str, tf.Tensor]):
         matrix = np.zeros((len(self), len(sums)), np.float32)
         for column, weights in enumerate(sums.values()):
             matrix[[self.names.index(name) for name in weights], column] = list(weights.values())
-        return type(self)(list(sums), _times(self.stacked, matrix))
+        return type(self)(list(sums), tf.matmul(self.stacked, matrix))
 
     def select(self, *names: str) -> Self:
-        # A product is faster than a gather along the last axis.
-        return self.combine({name: {name: 1} for name in names})
+        places = [self.names.index(name) for name in names]
+        return type(self)(names, tf.gather(self.stacked, places, axis=self.stacked.shape.rank - 1))
 
     def __getitem__(self, name: str) -> tf.Tensor:
         if name not in self.names:
@@ -62,8 +62,3 @@ class Columns(Mapping[str, tf.Tensor]):
 
     def __len__(self) -> int:
         return len(self.names)
-
-
-def _times(stacked: tf.Tensor, matrix: np.ndarray) -> tf.Tensor:
-    """`tf.tensordot` over the last axis, which would trace to ten times as many ops."""
-    return tf.einsum("...i,ij->...j", stacked, matrix)
