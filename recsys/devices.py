@@ -6,7 +6,8 @@ import os
 import re
 import subprocess
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from recsys.resources import cores
@@ -39,6 +40,23 @@ def gpus_in_use() -> list[str]:
 
     details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
     return [each.get("device_name", "unnamed") for each in details]
+
+
+@contextmanager
+def without_grappler() -> Iterator[None]:
+    """On a CPU, run graphs as they were traced.
+
+    Optimising takes half a second for each, and only a job of very many lists earns that back.
+    """
+    import tensorflow as tf
+
+    optimizer, option = tf.config.optimizer, "disable_meta_optimizer"
+    before = optimizer.get_experimental_options()[option]
+    optimizer.set_experimental_options({option: before or not tf.config.get_visible_devices("GPU")})
+    try:
+        yield
+    finally:
+        optimizer.set_experimental_options({option: before})
 
 
 def describe_device(gpus: list[str]) -> str:

@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -18,8 +19,9 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import recsys
 from recsys.data.synthetic import generate_shop
+from recsys.devices import without_grappler
 from recsys.garbage import collection_paused
-from tests import graphs, logs
+from tests import logs
 
 pytest_plugins = ["tests.model_cache", "tests.services", "tests.workers"]
 
@@ -73,8 +75,9 @@ def one_stack_for_all_ops():
 
 @pytest.fixture(scope="session", autouse=True)
 def plain_graphs():
-    if "tensorflow" in sys.modules:
-        graphs.skip_optimisation()
+    """A test's graph runs too seldom to repay its optimisation."""
+    with without_grappler() if "tensorflow" in sys.modules else nullcontext():
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -96,7 +99,7 @@ def shop(tmp_path_factory):
 @pytest.fixture(scope="session")
 def shop_run(shop, runs):
     tables = {"items": shop / "items.csv", "users": shop / "users.csv"}
-    return _trained(runs / "shop", shop / "events.csv", **tables, profile=True)
+    return _trained(runs / "shop", shop / "events.csv", ranker_epochs=2, profile=True, **tables)
 
 
 @pytest.fixture(scope="session")
@@ -106,7 +109,7 @@ def films_run(runs):
 
 @pytest.fixture(scope="session")
 def news_run(runs):
-    return _trained(runs / "news", logs.news(), epochs=1)
+    return _trained(runs / "news", logs.news(), epochs=1, ranker_epochs=3)
 
 
 @pytest.fixture(scope="session")
@@ -136,9 +139,10 @@ def feed_model(feed_run):
     return recsys.load(feed_run)
 
 
-def _trained(out, events, epochs=4, **options):
+def _trained(out, events, epochs=4, ranker_epochs=None, **options):
     with FileLock(out.with_suffix(".training")):
         if not (out / "metrics.json").exists():
-            config = recsys.Config(retrieval={"epochs": epochs})
+            ranker = {"epochs": ranker_epochs} if ranker_epochs else {}
+            config = recsys.Config(retrieval={"epochs": epochs}, ranker=ranker)
             recsys.train(events, out=out, config=config, overwrite=True, quiet=True, **options)
     return out

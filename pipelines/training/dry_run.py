@@ -6,6 +6,7 @@ from typing import Any
 
 from recsys.data.periods import SplitDataset
 from recsys.data.split import TRAIN
+from recsys.devices import without_grappler
 from recsys.framework import tf, tf_keras
 from recsys.pipelines.training.context import Context
 from recsys.pipelines.training.export import export
@@ -15,6 +16,7 @@ from recsys.serving.bundle.forgotten import Forgotten
 Row = dict[str, Any]
 
 
+@without_grappler()
 def dry_run(data: SplitDataset, context: Context) -> list[Row]:
     """A row for every input, layer and output."""
     model, builder, snapshot = build_checked(data, context)

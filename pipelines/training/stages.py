@@ -11,6 +11,7 @@ from typing import Any, cast
 
 from recsys.data.periods import SplitDataset
 from recsys.data.split import TRAIN
+from recsys.devices import without_grappler
 from recsys.evaluation.group_scores import group_scores
 from recsys.evaluation.holdout import Holdout
 from recsys.evaluation.results import (
@@ -98,6 +99,7 @@ class Fitted:
             return replace(self, main=self.trainer.retrain(name, self.main, self.examples))
 
 
+@without_grappler()
 def run_stages(
     data: SplitDataset, context: Context, read: ReadFacts, folder: Path, forgotten: Forgotten
 ) -> tuple[RunMetrics, ModelState]:
@@ -175,7 +177,7 @@ def test(fitted: Fitted) -> Fitted:
         windows.discount_leaks(result, data)
     main = fitted.main
     for scenario, result in objectives.items():
-        key = data.tasks.served_as(scenario.objective, scenario.in_context)
+        key = scenario.key(data.tasks)
         if result["verdict"] == "worse" and result["comparison"]:
             main = main.overruled(result["comparison"]["baseline"], key)
         result["served"] = main.every_served[key]

@@ -18,6 +18,7 @@ from recsys.data.periods import SplitDataset
 from recsys.data.ranking_examples import RankingExamples
 from recsys.data.requests import RawFeatures, positions_in
 from recsys.data.tasks import Objective
+from recsys.devices import without_grappler
 from recsys.evaluation import pooling
 from recsys.evaluation.comparison import compare
 from recsys.evaluation.later import update_holdout
@@ -61,6 +62,7 @@ FINE_TUNING_RATE = 0.05
 """Of the ranker's learning rate, so that one day cannot undo what weeks have taught."""
 
 
+@without_grappler()
 def run_update(
     log: ExtendedLog,
     parent: Parent,
@@ -124,9 +126,7 @@ def _test(
         for each, holdout in holdouts.items():
             pipeline_at = partial(_pipeline_at, catalogue, data, each.objective)
             found[each] = score(pipeline_at, holdout, task.advance, keep_examples=True)
-            name = config.served.get(
-                data.tasks.served_as(each.objective, each.in_context), "ranker"
-            )
+            name = config.served.get(each.key(data.tasks), "ranker")
             served = Served(name=name, text=f"It is served by {system_name(name)}.", validation={})
             objectives[each] = objective_result(found[each], holdout, catalogue, served)
     scored, holdout = next(zip(found.values(), holdouts.values(), strict=True))

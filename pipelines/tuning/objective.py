@@ -8,6 +8,7 @@ from typing import Any
 from recsys.config import Config
 from recsys.config.root import flat_settings
 from recsys.data.periods import SplitDataset
+from recsys.devices import without_grappler
 from recsys.evaluation.results import GroupScores
 from recsys.garbage import release_memory
 from recsys.pipelines.progress import Progress, Task
@@ -60,7 +61,7 @@ class FitObjective:
             reuse=Reuse(self._kept, self._graph_settings(data.config)),
             on_validation=on_validation,
         )
-        with explained_memory():
+        with explained_memory(), without_grappler():
             return stages.fit(data, context).group_scores["validation"]
 
     def log(self, number: int, trial: Trial) -> None:

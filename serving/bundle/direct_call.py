@@ -20,6 +20,8 @@ class DirectCall:
         self._outputs = sorted(signature.structured_outputs)
         config = tf.compat.v1.ConfigProto(allow_soft_placement=True)
         config.experimental.executor_type = ON_THIS_THREAD
+        # Optimising takes half a second before the first answer, and gains next to nothing.
+        config.graph_options.rewrite_options.disable_meta_optimizer = True
         self._attributes = {
             "f": signature.name,
             "Tout": [output.dtype for output in signature.outputs],

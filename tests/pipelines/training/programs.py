@@ -9,9 +9,9 @@ from pathlib import Path
 from unittest import mock
 
 import recsys
-from recsys.pipelines import train as training
+from recsys.devices import without_grappler
 from recsys.pipelines.progress import Progress, Task
-from tests import cli, graphs, logs
+from tests import cli, logs
 
 SETTINGS = {"retrieval": {"epochs": 4}}
 """Those of the shared `films_run`."""
@@ -47,15 +47,7 @@ def die():
 
 
 def killed(out, title):
-    start = training.start_tensorflow
-
-    def started(*arguments):
-        """With the graphs of the test's own process, whose sums must come in the same order."""
-        context = start(*arguments)
-        graphs.skip_optimisation()
-        return context
-
-    with at(title, 2, die), mock.patch.object(training, "start_tensorflow", started):
+    with at(title, 2, die):
         train(out, resume=True)
 
 
@@ -67,7 +59,8 @@ def mirrored():
     from tests.pipelines.training.runs import judged
 
     strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
-    tested = judged(logs.films(), SETTINGS | {"ranker": {}}, strategy)
+    with without_grappler():
+        tested = judged(logs.films(), SETTINGS | {"ranker": {}}, strategy)
     curves = {"retrieval": tested.retrieval.fits[0].curve}
     print(json.dumps({"systems": tested.evaluation["systems"], "curves": curves}))
 

@@ -11,7 +11,7 @@ from recsys.pipelines.training.windows import discount_leaks
 from tests import logs
 from tests.pipelines.training.runs import judged, metrics_of, ndcg
 
-SETTINGS = {"split": {"days": 1, "horizon_hours": 3}}
+SETTINGS = {"split": {"days": 1, "horizon_hours": 12}}
 USERS = pd.DataFrame({"user_id": [f"u{n}" for n in range(1250)]})
 USERS["segment"] = [f"s{n % 20}" for n in range(1250)]
 ITEMS = pd.DataFrame({"item_id": [f"i{n}" for n in range(200)], "price": np.arange(200) % 17 + 0.5})

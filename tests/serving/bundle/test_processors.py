@@ -138,3 +138,17 @@ def test_a_gpu_without_kernels_is_named_and_left_alone(capabilities, kept, monke
     assert caplog.text.count("built for 6.x to 9.x") == len(gpus) - len(kept)
     warning = devices.unusable_gpu()
     assert warning is None if kept else "the CPU. Card has compute capability 12.0" in warning
+
+
+@pytest.mark.parametrize(("gpus", "is_left_out"), [([], True), (["gpu"], False)])
+def test_grappler_is_left_out_on_a_cpu_only_and_comes_back(gpus, is_left_out, monkeypatch):
+    optimizer, option = tf.config.optimizer, "disable_meta_optimizer"
+    with devices.without_grappler():  # This puts the suite's own choice back.
+        optimizer.set_experimental_options({option: False})
+        monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: gpus)
+
+        with pytest.raises(KeyError), devices.without_grappler():
+            assert optimizer.get_experimental_options()[option] == is_left_out
+            raise KeyError
+
+        assert not optimizer.get_experimental_options()[option]
