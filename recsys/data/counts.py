@@ -3,7 +3,7 @@
 Every figure is a sum over users, so newer events change it without the rest of the log.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -106,21 +106,37 @@ class ItemCounts:
             sums[name] = come[name] + (others if name == "weight" else others.clip(0))
         return replace(self, sums=sums, end=end)
 
-    def pace(self, log: Histories, now: int) -> float:
-        """The share of the time until `now` that the log's later events account for.
+    def pace(self, logs: Iterable[Histories], now: int) -> float:
+        """The share of the time until `now` that the later events of these users account for.
 
         Counts should fade only as fast as others take their place. Otherwise a few users' events
-        of today would outweigh everybody's of last week.
+        of today would outweigh everybody's of last week, and a pause would make all events old.
         """
         if now <= self.end or not self.window:
             return 1.0
-        later = log.last_of_each_item() & (log.weight > 0) & (log.time > self.end)
+        choices = users = 0
+        for later in (log.select(log.time > self.end) for log in logs):
+            owners = later.owner[later.last_of_each_item() & (later.weight > 0)]
+            choices, users = choices + len(owners), users + len(np.unique(owners))
         # At a steady rate, a decayed count holds the choices of 1 / ln 2 half-lives.
         slowest = max(self.half_lives, key=self.half_lives.__getitem__)
         rate = self.sums[slowest].sum(dtype=float) * np.log(2) / self.half_lives[slowest]
         expected = max(rate * (now - self.end) / self.window, 1)
-        users = np.count_nonzero(np.bincount(log.owner[later]))
-        return float(min(1, QUIET * later.sum() / expected) * min(1, users / CROWD))
+        return float(min(1, QUIET * choices / expected) * min(1, users / CROWD))
+
+    def advanced(
+        self, changes: Iterable[tuple[Histories, Histories]], items: int, now: int
+    ) -> Self:
+        """As `updated` by each shard's `before` and `after`, with time passing at their `pace`.
+
+        The `changes` are read twice.
+        """
+        counts, lost = self, 1 - self.pace((after for _, after in changes), now)
+        end = now - int(lost * (now - self.end))
+        for before, after in changes:
+            times = after.time - (lost * (after.time - self.end).clip(0)).astype(np.int64)
+            counts = counts.updated(before, replace(after, time=times), items, end)
+        return counts
 
     def features(self) -> dict[str, FloatArray]:
         """The `counts` table, as the ranker reads it."""

@@ -22,6 +22,7 @@ from recsys.data.leaks import leaking_item_columns, leaking_user_columns
 from recsys.data.repeats import people_repeat
 from recsys.data.requests import USER_EMBEDDING, RawFeatures, Requests, positions_in, with_embedding
 from recsys.data.row_order import SORTED_NOTICE, in_no_false_order
+from recsys.data.scratch import StoredList
 from recsys.data.sharded_log import LogShard, ShardedLog, joined
 from recsys.data.split import TRAIN, Periods, Split, split_log
 from recsys.data.task_choice import choose_tasks
@@ -68,7 +69,7 @@ class SplitDataset:
     @property
     def objectives(self) -> tuple[Objective, ...]:
         """The first is the run's own."""
-        return self.tasks.objectives or (Objective(repeats=self.repeats),)
+        return self.tasks.objectives or (self.tasks.own(self.repeats),)
 
     @cached_property
     def sample_shown(self) -> Histories | None:
@@ -168,15 +169,16 @@ class SplitDataset:
         return start + np.arange(count) * (split.window // count)
 
     def counts_at(self, counts: ItemCounts, period: int, moment: int) -> ItemCounts:
-        """Bring the `counts` of the period before up to one of this period's moments."""
-        for shard in self.shards:
+        """Bring the `counts` of the period before up to a moment of this one, as serving would."""
+
+        def change(shard: LogShard) -> tuple[Histories, Histories]:
             log, periods = shard.log, shard.period
             is_active = np.zeros(len(log), bool)
             is_active[log.owner[(periods == period) & (log.time <= moment)]] = True
             after = is_active[log.owner] & (log.time <= moment)
-            before = log.select(after & (periods < period))
-            counts = counts.updated(before, log.select(after), self.known[period], moment)
-        return counts
+            return log.select(after & (periods < period)), log.select(after)
+
+        return counts.advanced(StoredList(map(change, self.shards)), self.known[period], moment)
 
     def requests(self, users: Indices, period: int) -> Requests:
         """For users of the sample."""

@@ -67,11 +67,7 @@ def recounted(bundle: Bundle, stored: Histories, fresh: Histories, items: int) -
         return counts.updated(stored, stored.extended(fresh, end), items, counts.end)
     stored = with_same_items(stored, fresh)
     grown = stored.extended(fresh, end)
-    latest = latest_time(grown.time, bundle.manifest)
-    # The time since training is shortened to the share of it that the events account for.
-    pace, later = counts.pace(grown, latest), (grown.time - end).clip(0)
-    grown = replace(grown, time=grown.time - ((1 - pace) * later).astype(np.int64))
-    return counts.updated(stored, grown, items, latest - int((1 - pace) * (latest - end)))
+    return counts.advanced([(stored, grown)], items, latest_time(grown.time, bundle.manifest))
 
 
 def with_same_items(stored: Histories, fresh: Histories) -> Histories:

@@ -19,6 +19,7 @@ from recsys.data import shards
 from recsys.data.extension import NEW
 from recsys.data.sharded_log import joined
 from recsys.data.shards import EventShards
+from recsys.data.time_scales import DAY
 from recsys.evaluation.drift import (
     PastUpdate,
     doubled_events,
@@ -130,6 +131,22 @@ def test_a_file_that_outlasts_the_horizon_has_the_same_users_too(horizons, shop_
     assert len(holdout) == last.user_id.nunique() and holdout.moments.any() == (horizons > 2)
     fewer = replace(data, config=recsys.Config(split={"max_users": 20}))
     assert len(update_holdout(fewer, model, scenarios_of(data)[0])) == 20 < len(holdout)
+
+
+@pytest.mark.parametrize("stragglers", [0, 3])
+def test_a_pause_in_the_log_does_not_age_the_old_model_in_its_test(
+    stragglers, shop_run, shop_model, week
+):
+    """Its server would not have aged it either, and a false loss would close the gate."""
+    few = week.head(stragglers).assign(timestamp=lambda rows: rows.timestamp + pd.Timedelta("150D"))
+    events = pd.concat([few, week.assign(timestamp=week.timestamp + pd.Timedelta("300D"))])
+    data, trained = read(shop_run, events).log.scored, shop_model._bundle.model.counts
+
+    counts = data.counts_at(trained, NEW, int(data.moments(NEW)[-2]))
+
+    assert data.moments(NEW)[-2] - trained.end > 250 * DAY > 1000 * (counts.end - trained.end)
+    fast = (each.sums["users_fast"].sum() for each in (counts, trained))
+    assert next(fast) == pytest.approx(next(fast), abs=stragglers + 1)
 
 
 def test_it_takes_new_users_items_terms_and_kinds_and_keeps_late_events(updated, log, week):
