@@ -5,21 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
-
-from recsys.data.arrays import FloatArray
 from recsys.data.ranking_examples import RankingExamples
-from recsys.evaluation.ground_truth import Ratings
 from recsys.evaluation.holdout import Holdout
-from recsys.evaluation.metrics import NDCG, accuracy, top
 from recsys.evaluation.scenarios import Scenario
 
 VALIDATION_SHARE = 1 / 3
 """Of a single window's users: enough to choose by, and the most are left to learn from."""
 FEWEST_EXAMPLES = 5
 """With fewer lists, a ranker could only learn noise."""
-RETRAINING_LISTS = 1000
-"""Rolling forward moves a trained ranker to the latest window without fitting its noise."""
+RETRAINING_LISTS = 2500
+"""With fewer, rolling forward would fit the ranker to the fashions of a window or two."""
 
 Windows = list[list[RankingExamples]]
 """For each window its examples, and then any that were made up from it."""
@@ -51,23 +46,6 @@ class RankerLists:
     @property
     def is_enough(self) -> bool:
         return min(len(self), len(self.held)) >= FEWEST_EXAMPLES
-
-    def quality(self, scores: FloatArray) -> np.ndarray:
-        """For each request its NDCG@10, which is 0 where no candidate is relevant.
-
-        For ratings, it is the negative of the mean squared error.
-        """
-        held, quality = self.held, np.zeros(len(self.users))
-        rows, truth = held.padded(held.rows, -1), self.users.truth.take(held.requests)
-        if isinstance(truth, Ratings):
-            (squares,) = truth.figures(rows, held.padded(scores)).values()
-            quality[held.requests] = (
-                -squares * len(quality) / self.users.truth.relevant.lengths.sum()
-            )
-        else:
-            lists = top(rows, held.padded(scores), held.padded(held.gains))
-            quality[held.requests] = accuracy(lists, truth)[NDCG]
-        return quality
 
 
 def retraining_examples(

@@ -14,9 +14,15 @@ from recsys.evaluation.metrics import NDCG, RECALL, accuracy
 from recsys.evaluation.results import Served
 from recsys.evaluation.scenarios import Scenario
 from recsys.evaluation.scoring import score
-from recsys.evaluation.selection import ValidationSet, blend_of, choose_served, overruled, select
+from recsys.evaluation.selection import (
+    ValidationSet,
+    blend_of,
+    choose_served,
+    overruled,
+    select_main,
+)
 from recsys.features.exposure import IGNORED
-from recsys.features.groups import OF_TRAINED_IDS
+from recsys.features.groups import OF_TRAINED_ITEMS
 from recsys.framework import tf, traceable
 from recsys.models.base import weights_of
 from recsys.models.ranking_data import (
@@ -43,8 +49,8 @@ LISTS_PER_STEP, FEWEST_STEPS, MOST_STEPS = 64, 32, 256
 """Of many examples, an epoch takes a sample: the ranker is small, and soon has learned."""
 PATIENCE, MARGIN = 2, 0.0005
 """Epochs to wait for the loss to fall by this share. The loss is steady, so the share is small."""
-RETRAINING_STEPS, FEWEST_EPOCHS = 192, 2
-"""Rolling forward moves a trained ranker to the latest window without fitting its noise."""
+RETRAINING_STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 512, 2, 4
+"""Of rolling forward. With half as many, lists are up to a percent worse."""
 STANDARDISED_LISTS = 2000
 """Hundreds of thousands of candidates, which settle every mean."""
 CANDIDATES_AT_ONCE = 50_000
@@ -134,18 +140,9 @@ class RankerTrainer:
             training = [part for each in taught for part in each.training]
             self._standardise(training, main.training)
             history = self._fit(self._name, training, epochs, self._stop(first, taught))
-        validation = self._validation(first, main)
-        scores = self._served_scores(main.held) if main.is_enough else None
-        if first.objective.task == "catalogue":
-            _, served = select(validation, scores)
-        else:
-            served = self._choose(first, main)
-        name = served["name"]
-        blend = blend_of(self._plan, name, (name == "ranker", 1))
-        quality = main.quality(
-            validation.scorer(name) if scores is None or not blend[0] else scores
-        )
-        chosen = {self._key(scenario): self._choose(scenario, each) for scenario, each in others}
+        served, quality = self._choose(first, main, is_main=True)
+        chosen = {each.key(self._tasks): self._choose(each, its)[0] for each, its in others}
+        blend = blend_of(self._plan, served["name"])
         ranker = self._trained(blend, self._plan)
         return SelectedRanker(ranker, blend, served, history, main.users, quality, chosen)
 
@@ -162,9 +159,9 @@ class RankerTrainer:
             if self._has_head(each[0])
         ]
         examples = [each for part in parts for each in part]
-        epochs = max(FEWEST_EPOCHS, round(RETRAINING_STEPS / _epoch_shape(examples)[0]))
+        epochs = np.clip(RETRAINING_STEPS // _epoch_shape(examples)[0], FEWEST_EPOCHS, MOST_EPOCHS)
         self._standardise(examples, parts[0])
-        self._fit(name, examples, min(epochs, self._settings.epochs), None)
+        self._fit(name, examples, min(int(epochs), self._settings.epochs), None)
         return replace(selected, ranker=self._trained(selected.blend, selected.ranker.plan))
 
     def fine_tune(
@@ -183,21 +180,22 @@ class RankerTrainer:
     def _has_head(self, scenario: Scenario) -> bool:
         return not self._learned or scenario.objective in self._learned
 
-    def _key(self, scenario: Scenario) -> str:
-        return self._tasks.served_as(scenario.objective, scenario.in_context)
+    def _rivals(self, scenario: Scenario) -> tuple[str, ...]:
+        return self._plan.rivals.get(scenario.key(self._tasks), self._plan.baselines)
 
-    def _validation(self, scenario: Scenario, lists: RankerLists) -> ValidationSet:
-        rivals = self._plan.rivals.get(self._key(scenario), self._plan.baselines)
-        plan = self._plan.model_copy(update={"baselines": rivals})
-        return ValidationSet(lists.held, lists.users.truth, plan)
-
-    def _choose(self, scenario: Scenario, lists: RankerLists) -> Served:
-        validation, quality = self._validation(scenario, lists), {}
+    def _choose(
+        self, scenario: Scenario, lists: RankerLists, is_main: bool = False
+    ) -> tuple[Served, np.ndarray]:
+        """What serves a scenario, and its quality for each validation request."""
+        validation, quality = ValidationSet(lists.held, lists.users.truth, self._plan), {}
         if lists.is_enough and self._has_head(scenario):
-            quality["ranker"] = lists.quality(self._served_scores(lists.held))
-        rivals = validation.plan.baselines
-        quality |= {name: lists.quality(validation.scorer(name)) for name in rivals}
-        return choose_served(quality, rivals[-1])
+            quality["ranker"] = validation.quality(self._served_scores(lists.held))
+        rivals = self._rivals(scenario)
+        is_main_list = is_main and scenario.objective.task == "catalogue"
+        for name in ("retrieval", *rivals) if is_main_list else rivals:
+            quality[name] = validation.quality(validation.scorer(name))
+        served = select_main(quality) if is_main_list else choose_served(quality, rivals[-1])
+        return served, quality[served["name"]]
 
     def _trained(self, blend: list[float], plan: RankingPlan) -> TrainedRanker:
         parameters = [variable.numpy() for variable in weights_of(self._ranker)]
@@ -205,7 +203,7 @@ class RankerTrainer:
 
     def _stop(self, main: Scenario, lists: list[RankerLists]) -> EarlyStopping:
         """The figures that are logged are those of the first `lists`."""
-        validation = self._validation(main, lists[0])
+        validation = ValidationSet(lists[0].held, lists[0].users.truth, self._plan)
         examples = RankingExamples.joined([each.held for each in lists])
         batch = list_inputs(examples, self._rating_head)
 
@@ -219,7 +217,7 @@ class RankerTrainer:
             loss = float(self._ranker.list_loss(scores, tf.nest.map_structure(tf.constant, batch)))
             return -loss, figures(scores[: len(lists[0].held.rows)]) | {"loss": loss}
 
-        rivals = ("retrieval", *validation.plan.baselines)
+        rivals = ("retrieval", *self._rivals(main))
         lines = {name: figures(validation.scorer(name)) for name in rivals}
         return EarlyStopping(validate, PATIENCE, MARGIN, lines)
 
@@ -255,13 +253,13 @@ class RankerTrainer:
         self._ranker.standardization.adapt(features, self._unused(_sample(main)))
 
     def _unused(self, sample: RankingExamples) -> list[bool]:
-        """The towers' features, if most chosen items are newer than the towers.
+        """The features of towers and links, if most chosen items are newer than those.
 
         They would then mark an item as old, and mislead just after a training, when all have them.
         """
         names = self._plan.features
         mostly_new = chooses_mostly_new_items(sample, names)
-        return [n == IGNORED or (mostly_new and n.startswith(OF_TRAINED_IDS)) for n in names]
+        return [n == IGNORED or (mostly_new and n.startswith(OF_TRAINED_ITEMS)) for n in names]
 
     def _scores(self, examples: RankingExamples) -> FloatArray:
         """Each candidate's, by the head of its list."""

@@ -22,12 +22,12 @@ class LearningRateDecay(tf_keras.optimizers.schedules.LearningRateSchedule):
         self._annealing = tf.Variable([0, NEVER], trainable=False)
 
     def anneal(self, start: int, steps: int) -> None:
-        """Also fall to zero in a straight line, over so many steps from `start`."""
+        """Begin anew at step `start`, and also fall to zero in a straight line over `steps`."""
         self._annealing.assign([start, steps])
 
     def __call__(self, step: tf.Tensor) -> tf.Tensor:
-        done = tf.cast(step, tf.float32)
-        left = tf.nn.relu(1 - (done - self._annealing[0]) / self._annealing[1])
+        done = tf.cast(step, tf.float32) - self._annealing[0]
+        left = tf.nn.relu(1 - done / self._annealing[1])
         return self.first / (1 + done / HALVED_AFTER) * left
 
     def get_config(self) -> dict[str, Any]:

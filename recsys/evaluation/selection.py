@@ -7,7 +7,7 @@ import numpy as np
 
 from recsys.data.arrays import FloatArray
 from recsys.data.ranking_examples import RankingExamples
-from recsys.evaluation.ground_truth import GroundTruth
+from recsys.evaluation.ground_truth import GroundTruth, Ratings
 from recsys.evaluation.metrics import NDCG, accuracy, top
 from recsys.evaluation.results import Served, system_name
 from recsys.evaluation.uncertainty import FEWEST_USERS
@@ -37,6 +37,16 @@ class ValidationSet:
         values = accuracy(lists, self.truth.take(examples.requests))
         return {n: np.bincount(examples.requests, v, len(self.truth)) for n, v in values.items()}
 
+    def quality(self, scores: FloatArray) -> np.ndarray:
+        """Each request's NDCG@10. For ratings, their mean is minus the mean squared error."""
+        examples, truth = self.examples, self.truth
+        if not isinstance(truth, Ratings):
+            return self.figures(scores)[NDCG]
+        rows = examples.padded(examples.rows, -1)
+        (squares,) = truth.take(examples.requests).figures(rows, examples.padded(scores)).values()
+        shares = -squares * len(truth) / max(truth.relevant.lengths.sum(), 1)
+        return np.bincount(examples.requests, shares, len(truth))
+
     def measure(self, scores: FloatArray) -> dict[str, float]:
         return _means(self.figures(scores))
 
@@ -63,21 +73,20 @@ def overruled(served: Served, baseline: str, why: str = "it won in the test wind
     return {**served, "name": baseline, "text": f"It is served by {system_name(baseline)}: {why}."}
 
 
-def blend_of(plan: RankingPlan, scorer: str, shares: tuple[float, float] = (0, 1)) -> list[float]:
+def blend_of(plan: RankingPlan, served: str) -> list[float]:
     """The served score's share of the ranker, and then of each of the plan's scorers."""
-    return [float(shares[0]), *(float(shares[1] * (each == scorer)) for each in plan.scorers)]
+    return [float(each == served) for each in ("ranker", *plan.scorers)]
 
 
-def select(validation: ValidationSet, ranker: FloatArray | None) -> tuple[list[float], Served]:
-    """The ranker, unless retrieval or a baseline does better than its scores."""
-    simple = ["retrieval", *validation.plan.baselines]
-    quality = {name: validation.figures(validation.scorer(name))[NDCG] for name in simple}
-    if ranker is not None:
-        quality["ranker"] = validation.figures(ranker)[NDCG]
+def select_main(quality: Mapping[str, np.ndarray]) -> Served:
+    """The ranker, unless retrieval or a baseline clearly does better.
+
+    However few the users, their figures decide: no rule is a safe default for the main list.
+    """
     means = _means(quality)
-    best = max(simple, key=means.__getitem__)
+    best = max((name for name in means if name != "ranker"), key=means.__getitem__)
     name, rival = best, system_name(best)
-    if ranker is None:
+    if "ranker" not in quality:
         text = f"The bundle serves {rival}: too few validation users to train a ranker."
     elif means["ranker"] > means[best]:
         name = "ranker"
@@ -87,8 +96,7 @@ def select(validation: ValidationSet, ranker: FloatArray | None) -> tuple[list[f
         text = f"The bundle serves the ranker, which was level with {rival} on validation."
     else:
         text = f"The ranker did not beat {rival} on validation, so the bundle serves {rival}."
-    blend = blend_of(validation.plan, name, (name == "ranker", 1))
-    return blend, {"name": name, "text": text, "validation": means}
+    return {"name": name, "text": text, "validation": means}
 
 
 def _ranker_holds(quality: Mapping[str, np.ndarray], rival: str) -> bool:

@@ -5,6 +5,7 @@ from recsys.features.ease import Ease
 from recsys.features.groups import (
     DEFAULT_FEATURES,
     content_similarity,
+    item_momentum,
     item_novelty,
     item_popularity,
     neighbourhood_shape,
@@ -24,6 +25,7 @@ __all__ = [
     "KnownEvents",
     "RequestBatch",
     "content_similarity",
+    "item_momentum",
     "item_novelty",
     "item_popularity",
     "neighbourhood_shape",

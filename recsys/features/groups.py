@@ -1,8 +1,10 @@
 """The built-in features of the ranker. `docs/models.md` lists them."""
 
+from itertools import pairwise
+
 import numpy as np
 
-from recsys.data.time_scales import DAYS_IN_A_WINDOW, ONE_VISIT
+from recsys.data.time_scales import DAYS_IN_A_WINDOW, HALF_LIVES, ONE_VISIT
 from recsys.features.base import Features
 from recsys.features.ease import Ease
 from recsys.features.shared_terms import term_similarity
@@ -57,6 +59,16 @@ def transition_focus(batch: RequestBatch, rows: tf.Tensor) -> Features:
 
 def item_popularity(batch: RequestBatch, rows: tf.Tensor) -> Features:
     return batch.tables.columns("counts", rows)
+
+
+def item_momentum(batch: RequestBatch, rows: tf.Tensor) -> Features:
+    """Whether the item rises or falls: the logarithm of each count over the next slower one.
+
+    The counts are so alike that a ranker would take very long to find these differences itself.
+    """
+    pairs = pairwise([*HALF_LIVES, "users"])
+    rises = {f"{faster}_rise": {faster: 1, slower: -1} for faster, slower in pairs}
+    return batch.tables.columns("counts", rows).combine(rises)
 
 
 def item_novelty(batch: RequestBatch, rows: tf.Tensor) -> Features:
@@ -116,14 +128,18 @@ DEFAULT_FEATURES = (
     neighbourhood_similarity,
     neighbourhood_shape,
     item_popularity,
+    item_momentum,
     item_novelty,
     content_similarity,
     user_activity,
     transition_focus,
     Ease(),
 )
-OF_TRAINED_IDS = ("retrieval", "near_", "neighbours_", "like_neighbours", "is_new")
-"""How the names begin of the features that depend on whether the towers have met an item."""
+OF_TRAINED_ITEMS = (
+    *("retrieval", "near_", "neighbours_", "like_neighbours", "is_new"),
+    *("item_knn", "covisited_", "follows_", "sequence", "ease_"),
+)
+"""How the names begin of the features that need an item's trained vector, or its links."""
 
 
 def _products(vectors: tf.Tensor, probes: Features) -> Columns:

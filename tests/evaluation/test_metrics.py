@@ -8,7 +8,7 @@ from recsys.data.ranking_examples import RankingExamples
 from recsys.data.tasks import Objective
 from recsys.evaluation.ground_truth import GroundTruth
 from recsys.evaluation.metrics import accuracy, coverage, top
-from recsys.evaluation.selection import ValidationSet, choose_served, select
+from recsys.evaluation.selection import ValidationSet, blend_of, choose_served, select_main
 from recsys.evaluation.uncertainty import intervals, verdict
 from recsys.plan import RankingPlan
 from tests.logs import histories
@@ -105,8 +105,10 @@ def test_the_ranker_is_served_unless_a_baseline_clearly_beats_it(ranker_skill, s
     )
     validation = ValidationSet(examples, truth, plan)
     scores = rng.normal(size=rows.size) + ranker_skill * gains
+    systems = {name: validation.scorer(name) for name in names[:3]} | {"ranker": scores}
 
-    blend, choice = select(validation, scores)
+    choice = select_main({name: validation.quality(each) for name, each in systems.items()})
+    blend = blend_of(plan, choice["name"])
 
     assert choice["name"] == served
     mixed = validation.measure(blend[0] * scores + simple @ blend[1:])["ndcg@10"]

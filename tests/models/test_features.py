@@ -64,6 +64,15 @@ OF_ITEM_1 = {
     # 40 is above one of the two bucket edges, 20 and 40.
     "user_number_0": 0,
 }
+OF_ITEM_1 |= {
+    f"users_{faster}_rise": OF_ITEM_1[f"users_{faster}"] - OF_ITEM_1[slower]
+    for faster, slower in [
+        ("fastest", "users_fast"),
+        ("fast", "users_medium"),
+        ("medium", "users_slow"),
+        ("slow", "users"),
+    ]
+}
 # Regressed on item 0, with a penalty of 200. The table holds float16.
 EASE = float(np.float16(50 * 2 / (2 + 200)))
 OF_ITEM_1["ease_recent"] = asinh(EASE * OF_ZEROS)

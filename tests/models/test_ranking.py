@@ -7,6 +7,7 @@ from recsys.errors import InputError
 from recsys.evaluation.scoring import _packed
 from recsys.features import DEFAULT_FEATURES, ItemFeature
 from recsys.models.ranking import Standardization
+from recsys.pipelines.training.schedules import HALVED_AFTER, LearningRateDecay
 from recsys.recipe import Recipe
 from tests.models.worked_log import USERS, bound, build_module, rank
 
@@ -26,6 +27,16 @@ def test_a_feature_of_any_scale_trains_as_it_is_served(centre, exponent):
     expected = np.hstack([(noise - noise.mean()) / noise.std(), np.zeros_like(noise)])
     for features in (trained, served):
         np.testing.assert_allclose(standardization(features), expected, atol=0.01)
+
+
+def test_rolling_forward_begins_at_the_first_rate_and_ends_at_zero():
+    rate = LearningRateDecay(0.01)
+    assert float(rate(HALVED_AFTER)) == pytest.approx(0.005)
+
+    rate.anneal(start=1000, steps=2 * HALVED_AFTER)
+
+    rates = [float(rate(1000 + n * HALVED_AFTER)) for n in range(4)]
+    assert rates == pytest.approx([0.01, 0.005 / 2, 0, 0])
 
 
 def test_a_feature_that_turns_out_not_finite_is_named():

@@ -1,6 +1,7 @@
 """News, sessions and a change of fashion, all with one set of defaults."""
 
 import shutil
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from recsys.evaluation.scenarios import Scenario
 from recsys.pipelines.reporting.wording import conclusion
 from recsys.pipelines.training.ranker_lists import retraining_examples
 from recsys.serving.bundle.forgotten import Forgotten
+from recsys.serving.bundle.manifest import read_manifest
 from tests import logs
 from tests.erasure import files_naming
 from tests.pipelines.training.runs import final_lists, judged, metrics_of, ndcg, train
@@ -31,17 +33,21 @@ def test_on_news_trending_is_a_strong_rival_and_new_items_get_their_places(news_
     )
 
 
-def test_where_items_outpace_the_towers_the_ranker_does_not_lean_on_them(news_run, films_run):
-    def scale_of_retrieval(run):
+def test_where_items_outpace_towers_and_links_the_ranker_does_not_lean_on_them(news_run, films_run):
+    def features_in_use(run):
+        names = read_manifest(run / "bundle").serving.plans["rank"].features
         with np.load(run / "training_state/weights.npz") as weights:
             (name,) = [name for name in weights if name.startswith("rank/") and "scale" in name]
-            return weights[name][0]
+            return set(compress(names, weights[name]))
 
-    assert scale_of_retrieval(news_run) == 0 < scale_of_retrieval(films_run)
+    of_known_items = {"retrieval", "item_knn", "follows_last", "sequence", "ease_recent"}
+
+    assert of_known_items < features_in_use(films_run)
+    assert (of_known_items | {"users_fast_rise"}) & features_in_use(news_run) == {"users_fast_rise"}
 
 
 @pytest.mark.parametrize(
-    ("lists", "is_new", "windows_used"), [(1200, 0, 1), (600, 0, 2), (1200, 1, 3)]
+    ("lists", "is_new", "windows_used"), [(3000, 0, 1), (1500, 0, 2), (3000, 1, 3)]
 )
 def test_the_ranker_goes_on_with_the_latest_windows_or_on_news_with_all(
     lists, is_new, windows_used
