@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from recsys.data.ranking_examples import RankingExamples
+import numpy as np
+
+from recsys.data.ranking_examples import Lists, RankingExamples, Subset
 from recsys.evaluation.holdout import Holdout
 from recsys.evaluation.scenarios import Scenario
 
@@ -24,7 +26,7 @@ Windows = list[list[RankingExamples]]
 class RankerLists:
     """Those of one scenario."""
 
-    training: list[RankingExamples]
+    training: Sequence[Lists]
     users: Holdout
     held: RankingExamples
     """The examples of those users, who validate."""
@@ -38,7 +40,8 @@ class RankerLists:
             return cls(earlier, latest, real)
         users = latest.head(math.ceil(len(latest) * VALIDATION_SHARE))
         is_held = real.requests < len(users)
-        return cls([*earlier, real.take(~is_held), *made_up], users, real.take(is_held))
+        others = Subset(real, np.flatnonzero(~is_held))
+        return cls([*earlier, others, *made_up], users, real.take(is_held))
 
     def __len__(self) -> int:
         return sum(map(len, self.training))
@@ -57,14 +60,26 @@ def retraining_examples(
     will be gone too, and however many its lists, they show the rise and fall of only a few. All
     count for shown lists and ratings too, whose candidates no fashion decides.
     """
-    takes_all = scenario.objective.task != "catalogue" or chooses_mostly_new_items(
-        windows[-1][0], features
-    )
+    takes_all = _takes_all(scenario, windows, features)
     examples: list[RankingExamples] = []
     for window in reversed(windows):
         if takes_all or sum(map(len, examples)) < RETRAINING_LISTS:
             examples += window
     return examples
+
+
+def kept_for_retraining(scenario: Scenario, windows: Windows, features: Sequence[str]) -> Windows:
+    """After a large window, the next will hardly need it. A sample stays, in case it does."""
+    latest = windows[-1][0]
+    stride = len(latest) // RETRAINING_LISTS
+    if stride < 2 or _takes_all(scenario, windows, features):
+        return windows
+    return [[latest.take(np.arange(0, len(latest), stride)[:RETRAINING_LISTS])]]
+
+
+def _takes_all(scenario: Scenario, windows: Windows, features: Sequence[str]) -> bool:
+    is_of_catalogue = scenario.objective.task == "catalogue"
+    return not is_of_catalogue or chooses_mostly_new_items(windows[-1][0], features)
 
 
 def chooses_mostly_new_items(examples: RankingExamples, features: Sequence[str]) -> bool:

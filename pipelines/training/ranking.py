@@ -1,6 +1,6 @@
 """Trains the ranker on the candidates of windows that retrieval and the counts have not seen."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Self
@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from recsys.data.arrays import FloatArray
-from recsys.data.ranking_examples import RankingExamples
+from recsys.data.ranking_examples import Lists, RankingExamples
 from recsys.evaluation.holdout import Holdout
 from recsys.evaluation.metrics import NDCG, RECALL, accuracy
 from recsys.evaluation.results import Served
@@ -204,8 +204,8 @@ class RankerTrainer:
     def _stop(self, main: Scenario, lists: list[RankerLists]) -> EarlyStopping:
         """The figures that are logged are those of the first `lists`."""
         validation = ValidationSet(lists[0].held, lists[0].users.truth, self._plan)
-        examples = RankingExamples.joined([each.held for each in lists])
-        batch = list_inputs(examples, self._rating_head)
+        bare = RankingExamples.joined([each.held.without_features() for each in lists])
+        batch = list_inputs(bare, self._rating_head)
 
         def figures(scores: FloatArray) -> dict[str, float]:
             values = validation.measure(scores)
@@ -213,7 +213,7 @@ class RankerTrainer:
 
         def validate() -> tuple[float, dict[str, float]]:
             # The loss decides, since it is far steadier than NDCG on a few hundred users.
-            scores = self._scores(examples)
+            scores = np.concatenate([self._scores(each.held) for each in lists])
             loss = float(self._ranker.list_loss(scores, tf.nest.map_structure(tf.constant, batch)))
             return -loss, figures(scores[: len(lists[0].held.rows)]) | {"loss": loss}
 
@@ -224,7 +224,7 @@ class RankerTrainer:
     def _fit(
         self,
         name: str,
-        examples: list[RankingExamples],
+        examples: Sequence[Lists],
         epochs: int,
         stopping: EarlyStopping | None,
     ) -> FitHistory:
@@ -248,7 +248,7 @@ class RankerTrainer:
         )
         return run_fit(self._ranker, fit, self._context)
 
-    def _standardise(self, examples: list[RankingExamples], main: list[RankingExamples]) -> None:
+    def _standardise(self, examples: Sequence[Lists], main: Sequence[Lists]) -> None:
         features = unpack_features(*packed_features(_sample(examples))).numpy()
         self._ranker.standardization.adapt(features, self._unused(_sample(main)))
 
@@ -297,13 +297,13 @@ def trim_candidates(snapshot: Snapshot, selected: SelectedRanker) -> SelectedRan
     return selected
 
 
-def _sample(examples: list[RankingExamples]) -> RankingExamples:
+def _sample(examples: Sequence[Lists]) -> RankingExamples:
     if not (count := sum(map(len, examples))):
-        return examples[0]
+        return examples[0].take(np.arange(0))
     return RankingExamples.picked(examples, np.arange(0, count, count // STANDARDISED_LISTS + 1))
 
 
-def _epoch_shape(examples: list[RankingExamples]) -> tuple[int, int]:
+def _epoch_shape(examples: Sequence[Lists]) -> tuple[int, int]:
     """The steps of an epoch, and the lists of a step."""
     count = sum(map(len, examples))
     size = int(np.clip(count // FEWEST_STEPS, 8, LISTS_PER_STEP))

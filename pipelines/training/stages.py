@@ -27,7 +27,7 @@ from recsys.pipelines.training.context import Context
 from recsys.pipelines.training.export import export
 from recsys.pipelines.training.fit import FitHistory
 from recsys.pipelines.training.preflight import build_checked
-from recsys.pipelines.training.ranker_lists import Windows
+from recsys.pipelines.training.ranker_lists import Windows, kept_for_retraining
 from recsys.pipelines.training.ranking import RankerTrainer, SelectedRanker, trim_candidates
 from recsys.pipelines.training.retrieval import train_retrieval, update_retrieval
 from recsys.pipelines.training.retrieval_model import RetrievalModel
@@ -165,6 +165,9 @@ def test(fitted: Fitted) -> Fitted:
     fitted.retrieval.roll_forward()
     if len(data.split.validation) > 1:
         fitted = fitted.retrained("ranker_roll_forward")
+    features = fitted.main.ranker.plan.features
+    for scenario, earlier in fitted.examples.items():
+        earlier[:] = kept_for_retraining(scenario, earlier, features)
     with context.timed("evaluate"):
         snapshot = fitted.snapshot()
         scored = windows.score_window(snapshot, "Scoring the test window", context)

@@ -1,7 +1,7 @@
 """What the ranker learns from. Needs no TensorFlow."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -49,12 +49,12 @@ class RankingExamples:
             *(np.concatenate([getattr(p, name) for p in parts]) for name in cls.__match_args__)
         )
 
-    @classmethod
-    def picked(cls, parts: Sequence[Self], places: Indices) -> Self:
+    @staticmethod
+    def picked(parts: Sequence["Lists"], places: Indices) -> "RankingExamples":
         """Those at these places of the joined `parts`, without the memory that joining takes."""
         edges = offsets_of(np.array([len(part) for part in parts]))
         owners = np.searchsorted(edges, places, "right") - 1
-        return cls.joined(
+        return RankingExamples.joined(
             [parts[n].take(places[owners == n] - edges[n]) for n in np.unique(owners)]
         )
 
@@ -71,6 +71,10 @@ class RankingExamples:
         each: list[Any] = [self.requests, self.lengths, self.heads, self.centres, self.scales]
         return type(self)(*(values[which] for values in each), *flat)
 
+    def without_features(self) -> Self:
+        """All that a loss needs, in a twentieth of the memory."""
+        return replace(self, packed=self.packed[:, :0], scorers=self.scorers[:, :0])
+
     def feature(self, column: int) -> FloatArray:
         """Each candidate's value, as it was."""
         centres, scales = (v[:, column].repeat(self.lengths) for v in (self.centres, self.scales))
@@ -82,3 +86,20 @@ class RankingExamples:
         table = np.full(filled.shape, padding, values.dtype)
         table[filled] = values
         return table
+
+
+@dataclass(frozen=True)
+class Subset:
+    """Some of the examples, to pick batches from. A copy would double a run's memory."""
+
+    examples: RankingExamples
+    places: Indices
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def take(self, which: Indices) -> RankingExamples:
+        return self.examples.take(self.places[which])
+
+
+Lists = RankingExamples | Subset

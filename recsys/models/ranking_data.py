@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from recsys.data.ranking_examples import RankingExamples
+from recsys.data.ranking_examples import Lists, RankingExamples
 from recsys.framework import tf
 from recsys.models.base import Tensors
 from recsys.models.datasets import PREFETCHED, batches_of, lines_like, numbers_from
 
 
 def ranking_dataset(
-    parts: Sequence[RankingExamples],
+    parts: Sequence[Lists],
     shape: tuple[int, int],
     seed: int,
     rating_head: int | None,
