@@ -35,7 +35,7 @@ GONE = "u001"
 def brief(config):
     settings = (config or recsys.Config()).model_dump(exclude_unset=True)
     retrieval = {"dim": 16, **settings.get("retrieval", {}), "epochs": 2}
-    return recsys.Config(**settings | {"retrieval": retrieval, "ranker": {"epochs": 3}})
+    return recsys.Config(**settings | {"retrieval": retrieval, "ranker": {"epochs": 2}})
 
 
 def ran(name, folder, **stand_ins):

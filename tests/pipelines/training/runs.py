@@ -11,7 +11,7 @@ from recsys.pipelines.training import stages
 from recsys.pipelines.training.context import Context
 from recsys.serving.engine.rules import ListOptions
 
-BRIEF = {"retrieval": {"epochs": 1}, "ranker": {"epochs": 3}}
+BRIEF = {"retrieval": {"epochs": 1}, "ranker": {"epochs": 2}}
 
 
 def train(events, out, settings=None, **options):
