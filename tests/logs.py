@@ -6,6 +6,8 @@ import pyarrow as pa
 
 from recsys.data.arrays import offsets_of
 from recsys.data.histories import Histories
+from recsys.data.ranking_examples import RankingExamples
+from recsys.data.scratch import ScratchFile
 
 SHOP = {"users": 800, "items": 300, "events": 16_000}
 """The size of the shared run's shop."""
@@ -29,6 +31,15 @@ def histories(users):
         for n, dtype in enumerate((np.int32, np.int64, np.float32))
     )
     return Histories(offsets_of([len(user) for user in users]), *columns)
+
+
+def examples(rows, gains, features):
+    """Lists of equal length, whose `features` are their scorers too."""
+    (lists, length), width = rows.shape, features.shape[1]
+    lengths, scaling = np.full(lists, length), (np.zeros((lists, width)), np.ones((lists, width)))
+    stored = ScratchFile().put_runs(features, lengths)
+    each = np.arange(lists), lengths, np.zeros(lists, np.int32), *scaling, stored, stored
+    return RankingExamples(*each, rows.ravel(), gains.ravel())
 
 
 START = np.datetime64("2024-03-01T00:00:00", "s")

@@ -9,7 +9,7 @@ from recsys.data.split import TRAIN
 from recsys.devices import without_grappler
 from recsys.framework import tf, tf_keras
 from recsys.pipelines.training.context import Context
-from recsys.pipelines.training.export import export
+from recsys.pipelines.training.export import write_draft
 from recsys.pipelines.training.preflight import TRIED_USERS, build_checked
 from recsys.serving.bundle.forgotten import Forgotten
 
@@ -26,7 +26,7 @@ def dry_run(data: SplitDataset, context: Context) -> list[Row]:
     rows += _traced("ranker", ranker, tf.constant(ranked.features[ranked.rows >= 0]))
     snapshot = builder.build(model.towers(data.last)).indexed()
     with tempfile.TemporaryDirectory() as folder:
-        export(snapshot, {}, Path(folder) / "bundle", Forgotten())
+        write_draft(snapshot, {}, Path(folder), Forgotten()).checked()
     return rows + _signature_rows(snapshot.module.signatures)
 
 

@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
-
-from recsys.data.ranking_examples import Lists, RankingExamples, Subset
+from recsys.data.ranking_examples import RankingExamples
 from recsys.evaluation.holdout import Holdout
 from recsys.evaluation.scenarios import Scenario
 
@@ -17,6 +15,8 @@ FEWEST_EXAMPLES = 5
 """With fewer lists, a ranker could only learn noise."""
 RETRAINING_LISTS = 2500
 """With fewer, rolling forward would fit the ranker to the fashions of a window or two."""
+SAMPLED_LISTS = 2000
+"""Hundreds of thousands of candidates, which settle every mean."""
 
 Windows = list[list[RankingExamples]]
 """For each window its examples, and then any that were made up from it."""
@@ -26,7 +26,7 @@ Windows = list[list[RankingExamples]]
 class RankerLists:
     """Those of one scenario."""
 
-    training: Sequence[Lists]
+    training: RankingExamples
     users: Holdout
     held: RankingExamples
     """The examples of those users, who validate."""
@@ -37,51 +37,36 @@ class RankerLists:
         whether the ranker has learned a passing fashion. A single window is divided by user."""
         earlier, (real, *made_up) = [each for parts in windows[:-1] for each in parts], windows[-1]
         if earlier and sum(map(len, earlier)) >= VALIDATION_SHARE * len(real):
-            return cls(earlier, latest, real)
+            return cls(RankingExamples.joined(earlier), latest, real)
         users = latest.head(math.ceil(len(latest) * VALIDATION_SHARE))
         is_held = real.requests < len(users)
-        others = Subset(real, np.flatnonzero(~is_held))
-        return cls([*earlier, others, *made_up], users, real.take(is_held))
-
-    def __len__(self) -> int:
-        return sum(map(len, self.training))
+        training = RankingExamples.joined([*earlier, real.take(~is_held), *made_up])
+        return cls(training, users, real.take(is_held))
 
     @property
     def is_enough(self) -> bool:
-        return min(len(self), len(self.held)) >= FEWEST_EXAMPLES
+        return min(len(self.training), len(self.held)) >= FEWEST_EXAMPLES
 
 
 def retraining_examples(
     scenario: Scenario, windows: Windows, features: Sequence[str]
-) -> list[RankingExamples]:
+) -> RankingExamples:
     """Of as few of the latest windows as give enough lists: they are most like the time to come.
 
     Where items turn over within a window, as news does, all windows count. The items of the latest
     will be gone too, and however many its lists, they show the rise and fall of only a few. All
     count for shown lists and ratings too, whose candidates no fashion decides.
     """
-    takes_all = _takes_all(scenario, windows, features)
+    is_of_catalogue = scenario.objective.task == "catalogue"
+    takes_all = not is_of_catalogue or chooses_mostly_new_items(windows[-1][0], features)
     examples: list[RankingExamples] = []
     for window in reversed(windows):
         if takes_all or sum(map(len, examples)) < RETRAINING_LISTS:
             examples += window
-    return examples
-
-
-def kept_for_retraining(scenario: Scenario, windows: Windows, features: Sequence[str]) -> Windows:
-    """After a large window, the next will hardly need it. A sample stays, in case it does."""
-    latest = windows[-1][0]
-    stride = len(latest) // RETRAINING_LISTS
-    if stride < 2 or _takes_all(scenario, windows, features):
-        return windows
-    return [[latest.take(np.arange(0, len(latest), stride)[:RETRAINING_LISTS])]]
-
-
-def _takes_all(scenario: Scenario, windows: Windows, features: Sequence[str]) -> bool:
-    is_of_catalogue = scenario.objective.task == "catalogue"
-    return not is_of_catalogue or chooses_mostly_new_items(windows[-1][0], features)
+    return RankingExamples.joined(examples)
 
 
 def chooses_mostly_new_items(examples: RankingExamples, features: Sequence[str]) -> bool:
-    is_new = examples.feature(features.index("is_new")) > 0.5
-    return bool(examples.gains[is_new].sum() > examples.gains.sum() / 2)
+    sample = examples.sample(SAMPLED_LISTS)
+    is_new = sample.feature(features.index("is_new")) > 0.5
+    return bool(sample.gains[is_new].sum() > sample.gains.sum() / 2)

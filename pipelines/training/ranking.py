@@ -1,6 +1,6 @@
 """Trains the ranker on the candidates of windows that retrieval and the counts have not seen."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Self
@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from recsys.data.arrays import FloatArray
-from recsys.data.ranking_examples import Lists, RankingExamples
+from recsys.data.ranking_examples import RankingExamples
 from recsys.evaluation.holdout import Holdout
 from recsys.evaluation.metrics import NDCG, RECALL, accuracy
 from recsys.evaluation.results import Served
@@ -35,6 +35,7 @@ from recsys.pipelines.training.context import Context
 from recsys.pipelines.training.fit import EarlyStopping, Fit, FitHistory, compile_model, run_fit
 from recsys.pipelines.training.ranker_lists import (
     FEWEST_EXAMPLES,
+    SAMPLED_LISTS,
     RankerLists,
     Windows,
     chooses_mostly_new_items,
@@ -51,10 +52,8 @@ PATIENCE, MARGIN = 2, 0.0005
 """Epochs to wait for the loss to fall by this share. The loss is steady, so the share is small."""
 RETRAINING_STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 512, 2, 4
 """Of rolling forward. With half as many, lists are up to a percent worse."""
-STANDARDISED_LISTS = 2000
-"""Hundreds of thousands of candidates, which settle every mean."""
-CANDIDATES_AT_ONCE = 50_000
-"""Bounds the memory of the unpacked features."""
+LISTS_AT_ONCE = 64
+"""Of validation. Their unpacked features fit the processor's cache."""
 TRIMMING_USERS, TRIMMING_LOSS = 5000, 0.005
 """So many users tell a loss of this share of NDCG@10, which is within the seeds' spread."""
 TITLES = {
@@ -70,7 +69,6 @@ class SelectedRanker:
     """What validation chose to serve."""
 
     ranker: TrainedRanker
-    blend: list[float]
     served: Served
     history: FitHistory
     validation: Holdout
@@ -96,7 +94,7 @@ class SelectedRanker:
         ranker = replace(
             self.ranker, weights=[np.array(blend, np.float32), *self.ranker.weights[1:]]
         )
-        return replace(self, ranker=ranker, blend=blend, served=overruled(self.served, baseline))
+        return replace(self, ranker=ranker, served=overruled(self.served, baseline))
 
     def added_to(self, snapshot: Snapshot) -> Snapshot:
         served = snapshot.served | self.names
@@ -112,7 +110,7 @@ class RankerTrainer:
         stage = snapshot.module.stages["rank_cart" if name == "cart_ranker" else "rank"]
         self._plan, self._context, self._name = stage.plan, context, name
         self._settings, self._seed = snapshot.data.config.ranker, snapshot.data.config.seed
-        self._tasks, self._decay = stage.design.tasks, WeightDecay()
+        self._tasks, self._linked, self._decay = stage.design.tasks, stage.linked, WeightDecay()
         self._ranker = ranker = stage.new_ranker(self._decay)
         optimizer, self._rate = decaying(
             ranker.optimizer, self._settings.learning_rate, rate_factor
@@ -137,20 +135,19 @@ class RankerTrainer:
         taught = [each for scenario, each in lists.items() if self._has_head(scenario)]
         history = FitHistory(done=True)
         if any(each.is_enough for each in taught):
-            training = [part for each in taught for part in each.training]
+            training = RankingExamples.joined([each.training for each in taught])
             self._standardise(training, main.training)
             history = self._fit(self._name, training, epochs, self._stop(first, taught))
         served, quality = self._choose(first, main, is_main=True)
         chosen = {each.key(self._tasks): self._choose(each, its)[0] for each, its in others}
-        blend = blend_of(self._plan, served["name"])
-        ranker = self._trained(blend, self._plan)
-        return SelectedRanker(ranker, blend, served, history, main.users, quality, chosen)
+        ranker = self._trained(blend_of(self._plan, served["name"]), self._plan)
+        return SelectedRanker(ranker, served, history, main.users, quality, chosen)
 
     def retrain(
         self, name: str, selected: SelectedRanker, windows: Mapping[Scenario, Windows]
     ) -> SelectedRanker:
         """Go on from the last fit, at a rate that falls to zero. Only a ranker that is served."""
-        if not (selected.blend[0] or "ranker" in selected.names.values()):
+        if "ranker" not in selected.names.values():
             return selected
         features = self._plan.features
         parts = [
@@ -158,19 +155,20 @@ class RankerTrainer:
             for each in windows.items()
             if self._has_head(each[0])
         ]
-        examples = [each for part in parts for each in part]
+        examples = RankingExamples.joined(parts)
         epochs = np.clip(RETRAINING_STEPS // _epoch_shape(examples)[0], FEWEST_EPOCHS, MOST_EPOCHS)
         self._standardise(examples, parts[0])
         self._fit(name, examples, min(int(epochs), self._settings.epochs), None)
-        return replace(selected, ranker=self._trained(selected.blend, selected.ranker.plan))
+        blend = blend_of(self._plan, selected.served["name"])
+        return replace(selected, ranker=self._trained(blend, selected.ranker.plan))
 
     def fine_tune(
         self, earlier: TrainedRanker, lists: Mapping[Scenario, RankingExamples], is_served: bool
     ) -> TrainedRanker:
         """Go on from a stored ranker, with its features standardised as before."""
         blend, *parameters = map(np.asarray, earlier.weights)
-        examples = [each for scenario, each in lists.items() if self._has_head(scenario)]
-        if not (blend[0] or is_served) or sum(map(len, examples)) < FEWEST_EXAMPLES:
+        examples = RankingExamples.joined([lists[each] for each in lists if self._has_head(each)])
+        if not (blend[0] or is_served) or len(examples) < FEWEST_EXAMPLES:
             return earlier
         for variable, values in zip(weights_of(self._ranker), parameters, strict=True):
             variable.assign(values)
@@ -204,8 +202,8 @@ class RankerTrainer:
     def _stop(self, main: Scenario, lists: list[RankerLists]) -> EarlyStopping:
         """The figures that are logged are those of the first `lists`."""
         validation = ValidationSet(lists[0].held, lists[0].users.truth, self._plan)
-        bare = RankingExamples.joined([each.held.without_features() for each in lists])
-        batch = list_inputs(bare, self._rating_head)
+        held = RankingExamples.joined([each.held for each in lists])
+        batch = list_inputs(held, self._rating_head)
 
         def figures(scores: FloatArray) -> dict[str, float]:
             values = validation.measure(scores)
@@ -213,7 +211,7 @@ class RankerTrainer:
 
         def validate() -> tuple[float, dict[str, float]]:
             # The loss decides, since it is far steadier than NDCG on a few hundred users.
-            scores = np.concatenate([self._scores(each.held) for each in lists])
+            scores = self._scores(held)
             loss = float(self._ranker.list_loss(scores, tf.nest.map_structure(tf.constant, batch)))
             return -loss, figures(scores[: len(lists[0].held.rows)]) | {"loss": loss}
 
@@ -222,14 +220,10 @@ class RankerTrainer:
         return EarlyStopping(validate, PATIENCE, MARGIN, lines)
 
     def _fit(
-        self,
-        name: str,
-        examples: Sequence[Lists],
-        epochs: int,
-        stopping: EarlyStopping | None,
+        self, name: str, examples: RankingExamples, epochs: int, stopping: EarlyStopping | None
     ) -> FitHistory:
         steps, size = _epoch_shape(examples)
-        self._decay.suit(sum(map(len, examples)))
+        self._decay.suit(len(examples))
         if stopping is None:
             self._rate.anneal(int(self._ranker.optimizer.iterations), epochs * steps)
         is_main = name == self._name != "cart_ranker"
@@ -248,27 +242,25 @@ class RankerTrainer:
         )
         return run_fit(self._ranker, fit, self._context)
 
-    def _standardise(self, examples: Sequence[Lists], main: Sequence[Lists]) -> None:
-        features = unpack_features(*packed_features(_sample(examples))).numpy()
-        self._ranker.standardization.adapt(features, self._unused(_sample(main)))
+    def _standardise(self, examples: RankingExamples, main: RankingExamples) -> None:
+        features = unpack_features(*packed_features(examples.sample(SAMPLED_LISTS))).numpy()
+        self._ranker.standardization.adapt(features, self._unused(main))
 
-    def _unused(self, sample: RankingExamples) -> list[bool]:
+    def _unused(self, examples: RankingExamples) -> list[bool]:
         """The features of towers and links, if most chosen items are newer than those.
 
         They would then mark an item as old, and mislead just after a training, when all have them.
         """
         names = self._plan.features
-        mostly_new = chooses_mostly_new_items(sample, names)
-        return [n == IGNORED or (mostly_new and n.startswith(OF_TRAINED_ITEMS)) for n in names]
+        mostly_new = chooses_mostly_new_items(examples, names)
+        of_trained = {*self._linked, *(n for n in names if n.startswith(OF_TRAINED_ITEMS))}
+        return [n == IGNORED or (mostly_new and n in of_trained) for n in names]
 
     def _scores(self, examples: RankingExamples) -> FloatArray:
         """Each candidate's, by the head of its list."""
-        packed, centres, scales, owners = packed_features(examples)
-        edges = range(CANDIDATES_AT_ONCE, len(owners), CANDIDATES_AT_ONCE)
-        parts = zip(np.split(packed, edges), np.split(owners, edges), strict=True)
-        features = (unpack_features(part, centres, scales, own) for part, own in parts)
+        features = (unpack_features(*packed_features(b)) for b in examples.batches(LISTS_AT_ONCE))
         heads = np.concatenate([self._score(each) for each in features])
-        return heads[np.arange(len(owners)), examples.heads[owners]]
+        return heads[np.arange(len(heads)), examples.heads.repeat(examples.lengths)]
 
     def _served_scores(self, examples: RankingExamples) -> FloatArray:
         """For lists of one head. A rating is on its scale."""
@@ -297,14 +289,7 @@ def trim_candidates(snapshot: Snapshot, selected: SelectedRanker) -> SelectedRan
     return selected
 
 
-def _sample(examples: Sequence[Lists]) -> RankingExamples:
-    if not (count := sum(map(len, examples))):
-        return examples[0].take(np.arange(0))
-    return RankingExamples.picked(examples, np.arange(0, count, count // STANDARDISED_LISTS + 1))
-
-
-def _epoch_shape(examples: Sequence[Lists]) -> tuple[int, int]:
+def _epoch_shape(examples: RankingExamples) -> tuple[int, int]:
     """The steps of an epoch, and the lists of a step."""
-    count = sum(map(len, examples))
-    size = int(np.clip(count // FEWEST_STEPS, 8, LISTS_PER_STEP))
-    return min(-(-count // size), MOST_STEPS), size
+    size = int(np.clip(len(examples) // FEWEST_STEPS, 8, LISTS_PER_STEP))
+    return min(-(-len(examples) // size), MOST_STEPS), size

@@ -179,4 +179,5 @@ def _profile(data: SplitDataset) -> DataProfile:
         least_basket_weight(data.sample_until(TRAIN), data.schema.timed),
         choose_half_lives(data),
         data.split.next_basket,
+        by_last_events=not data.split.cuts,
     )

@@ -1,4 +1,4 @@
-"""The steps of a run: `fit`, `test`, `finish` and `export_run`. `docs/architecture.md` explains.
+"""The steps of a run: `fit`, `test`, `finish` and `export`. `docs/architecture.md` explains.
 
 A window is always scored by a snapshot of the period before it, so neither the verdict nor the
 ranker's examples can have seen it. Every step follows from the seed and the checkpoints, so a
@@ -22,12 +22,13 @@ from recsys.evaluation.results import (
     RunMetrics,
 )
 from recsys.evaluation.scenarios import Scenario, scenarios_of
+from recsys.garbage import release_memory
 from recsys.pipelines.training import placements, windows
 from recsys.pipelines.training.context import Context
-from recsys.pipelines.training.export import export
+from recsys.pipelines.training.export import Draft, write_draft
 from recsys.pipelines.training.fit import FitHistory
 from recsys.pipelines.training.preflight import build_checked
-from recsys.pipelines.training.ranker_lists import Windows, kept_for_retraining
+from recsys.pipelines.training.ranker_lists import Windows
 from recsys.pipelines.training.ranking import RankerTrainer, SelectedRanker, trim_candidates
 from recsys.pipelines.training.retrieval import train_retrieval, update_retrieval
 from recsys.pipelines.training.retrieval_model import RetrievalModel
@@ -119,8 +120,10 @@ def run_stages(
         "group_scores": tested.group_scores,
         "examples_per_second": fits[0].examples_per_second,
     }
-    metrics = export_run(final, results, context, folder, forgotten)
-    return metrics, tested.retrieval.model.state(_epochs(fits), final.ranker_weights)
+    draft, rankers = export(final, results, context, folder, forgotten), final.ranker_weights
+    del final  # The check loads the model again, and both would be a run's peak of memory.
+    metrics = check_export(draft, results, context)
+    return metrics, tested.retrieval.model.state(_epochs(fits), rankers)
 
 
 def fit(data: SplitDataset, context: Context) -> Fitted:
@@ -165,9 +168,6 @@ def test(fitted: Fitted) -> Fitted:
     fitted.retrieval.roll_forward()
     if len(data.split.validation) > 1:
         fitted = fitted.retrained("ranker_roll_forward")
-    features = fitted.main.ranker.plan.features
-    for scenario, earlier in fitted.examples.items():
-        earlier[:] = kept_for_retraining(scenario, earlier, features)
     with context.timed("evaluate"):
         snapshot = fitted.snapshot()
         scored = windows.score_window(snapshot, "Scoring the test window", context)
@@ -198,21 +198,26 @@ def finish(tested: Fitted) -> Snapshot:
     context = tested.retrieval.context
     tested.retrieval.roll_forward()
     final = tested.retrained("ranker_update")
-    final.examples.clear()  # They are most of a run's memory, and export needs room.
     with context.timed("export"), context.progress.stage("Building the index"):
         return final.snapshot()
 
 
-def export_run(
+def export(
     final: Snapshot, results: dict[str, Any], context: Context, folder: Path, forgotten: Forgotten
-) -> RunMetrics:
-    """Write the bundle. `results` is the metrics but for what only the bundle tells."""
+) -> Draft:
+    """`results` is the metrics but for what only the bundle tells."""
     with context.timed("export"), context.progress.stage("Exporting"):
-        service = export(final, results, folder / "bundle", forgotten)
+        return write_draft(final, results, folder, forgotten)
+
+
+def check_export(draft: Draft, results: dict[str, Any], context: Context) -> RunMetrics:
+    with context.timed("export"), context.progress.stage("Checking the bundle"):
+        release_memory(context.events)
+        service = draft.checked()
         index = service.bundle.manifest.index.model_dump()
-        metrics = cast(RunMetrics, results | {"index": index} | describe_lists(final.data, service))
+        metrics = cast(RunMetrics, results | {"index": index} | describe_lists(draft.data, service))
         if context.board:
-            log_summaries(context.board, final.data, service, metrics)
+            log_summaries(context.board, draft.data, service, metrics)
     return {**metrics, "seconds": metrics["seconds"] | context.seconds}
 
 

@@ -47,7 +47,7 @@ from recsys.pipelines.training.snapshot import (
     TrainedRanker,
     catalogue_at,
 )
-from recsys.pipelines.training.stages import curve, export_run
+from recsys.pipelines.training.stages import check_export, curve, export
 from recsys.pipelines.training.state import ModelState, Parent, variable_names
 from recsys.pipelines.training.windows import objective_metrics
 from recsys.serving.bundle.load import open_bundle
@@ -99,7 +99,7 @@ def run_update(
             name == "ranker" for key, name in snapshot.served.items() if "objective:" in key
         )
         tuned = trainer.fine_tune(snapshot.rankers["rank"], examples, is_served)
-        final = snapshot.with_ranker("rank", tuned)
+        snapshot = snapshot.with_ranker("rank", tuned)
     results: dict[str, Any] = {
         **read,
         **evaluation,
@@ -110,8 +110,11 @@ def run_update(
         "curves": {"retrieval": curve("update", fit), "baselines": {}, "ranker": []},
         "examples_per_second": fit.examples_per_second if fit.curve else 0.0,
     }
-    metrics = export_run(final, results, context, folder, parent.forgotten)
-    return metrics, model.state(state.model.epochs + len(fit.curve), final.ranker_weights), scores
+    draft = export(snapshot, results, context, folder, parent.forgotten)
+    rankers = snapshot.ranker_weights
+    del snapshot  # As in `run_stages`.
+    metrics = check_export(draft, results, context)
+    return metrics, model.state(state.model.epochs + len(fit.curve), rankers), scores
 
 
 def _test(

@@ -3,7 +3,7 @@
 Every figure is a sum over users, so newer events change it without the rest of the log.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -106,7 +106,7 @@ class ItemCounts:
             sums[name] = come[name] + (others if name == "weight" else others.clip(0))
         return replace(self, sums=sums, end=end)
 
-    def pace(self, logs: Iterable[Histories], now: int) -> float:
+    def _pace(self, logs: Iterable[Histories], now: int) -> float:
         """The share of the time until `now` that the later events of these users account for.
 
         Counts should fade only as fast as others take their place. Otherwise a few users' events
@@ -125,13 +125,10 @@ class ItemCounts:
         return float(min(1, QUIET * choices / expected) * min(1, users / CROWD))
 
     def advanced(
-        self, changes: Iterable[tuple[Histories, Histories]], items: int, now: int
+        self, changes: Collection[tuple[Histories, Histories]], items: int, now: int
     ) -> Self:
-        """As `updated` by each shard's `before` and `after`, with time passing at their `pace`.
-
-        The `changes` are read twice.
-        """
-        counts, lost = self, 1 - self.pace((after for _, after in changes), now)
+        """As `updated` by each shard's `before` and `after`, as time passes at their `_pace`."""
+        counts, lost = self, 1 - self._pace((after for _, after in changes), now)
         end = now - int(lost * (now - self.end))
         for before, after in changes:
             times = after.time - (lost * (after.time - self.end).clip(0)).astype(np.int64)

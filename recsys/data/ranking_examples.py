@@ -1,7 +1,7 @@
 """What the ranker learns from. Needs no TensorFlow."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -16,13 +16,14 @@ from recsys.data.arrays import (
     offsets_of,
     ranges,
 )
+from recsys.data.scratch import StoredRuns
 
 
 @dataclass(frozen=True)
 class RankingExamples:
-    """The candidates of the requests for which at least one is relevant.
+    """The candidates of the requests for which at least one is relevant, a request after another.
 
-    They are most of a run's memory, so they lie in flat arrays, a request after another.
+    Their features would be most of a run's memory, so they stay on the disk until they are read.
     """
 
     requests: np.ndarray
@@ -33,30 +34,21 @@ class RankingExamples:
     centres: FloatArray
     scales: FloatArray
     """Both `[requests, features]`. Without them, float16 could not hold features of any scale."""
-    rows: IntArray
-    packed: np.ndarray
+    packed: StoredRuns
     """`[candidates, features]` as float16: each feature less its centre, over its scale."""
-    scorers: np.ndarray
+    scorers: StoredRuns
     """`[candidates, scorers]`: the scores of retrieval and of each baseline."""
+    rows: IntArray
     gains: np.ndarray
     """What each candidate should score: `GroundTruth.targets`."""
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
-        if len(parts) == 1:
-            return parts[0]
-        return cls(
-            *(np.concatenate([getattr(p, name) for p in parts]) for name in cls.__match_args__)
-        )
+        def join(values: list[Any]) -> Any:
+            is_stored = isinstance(values[0], StoredRuns)
+            return StoredRuns.joined(values) if is_stored else np.concatenate(values)
 
-    @staticmethod
-    def picked(parts: Sequence["Lists"], places: Indices) -> "RankingExamples":
-        """Those at these places of the joined `parts`, without the memory that joining takes."""
-        edges = offsets_of(np.array([len(part) for part in parts]))
-        owners = np.searchsorted(edges, places, "right") - 1
-        return RankingExamples.joined(
-            [parts[n].take(places[owners == n] - edges[n]) for n in np.unique(owners)]
-        )
+        return cls(*(join([getattr(p, name) for p in parts]) for name in cls.__match_args__))
 
     def __len__(self) -> int:
         return len(self.requests)
@@ -67,18 +59,19 @@ class RankingExamples:
 
     def take(self, which: BoolArray | Indices) -> Self:
         kept = ranges(self.starts[which], self.lengths[which])
-        flat = (values[kept] for values in (self.rows, self.packed, self.scorers, self.gains))
-        each: list[Any] = [self.requests, self.lengths, self.heads, self.centres, self.scales]
-        return type(self)(*(values[which] for values in each), *flat)
+        each: list[Any] = [getattr(self, name)[which] for name in self.__match_args__[:-2]]
+        return type(self)(*each, *(values[kept] for values in (self.rows, self.gains)))
 
-    def without_features(self) -> Self:
-        """All that a loss needs, in a twentieth of the memory."""
-        return replace(self, packed=self.packed[:, :0], scorers=self.scorers[:, :0])
+    def sample(self, most: int) -> Self:
+        return self.take(np.arange(0, len(self), len(self) // most + 1))
+
+    def batches(self, size: int) -> Iterator[Self]:
+        return map(self.take, np.split(np.arange(len(self)), range(size, len(self), size)))
 
     def feature(self, column: int) -> FloatArray:
         """Each candidate's value, as it was."""
         centres, scales = (v[:, column].repeat(self.lengths) for v in (self.centres, self.scales))
-        return self.packed[:, column] * scales + centres
+        return self.packed.read()[:, column] * scales + centres
 
     def padded(self, values: np.ndarray, padding: Any = 0) -> np.ndarray:
         """`[requests, longest]`, from a value for each candidate."""
@@ -86,20 +79,3 @@ class RankingExamples:
         table = np.full(filled.shape, padding, values.dtype)
         table[filled] = values
         return table
-
-
-@dataclass(frozen=True)
-class Subset:
-    """Some of the examples, to pick batches from. A copy would double a run's memory."""
-
-    examples: RankingExamples
-    places: Indices
-
-    def __len__(self) -> int:
-        return len(self.places)
-
-    def take(self, which: Indices) -> RankingExamples:
-        return self.examples.take(self.places[which])
-
-
-Lists = RankingExamples | Subset

@@ -3,14 +3,16 @@
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, fields, is_dataclass
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, is_dataclass, replace
+from itertools import pairwise
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from recsys.data.arrays import BoolArray, Indices, LongArray, offsets_of
 from recsys.storage import writing_to
 
 IN_MEMORY_BYTES = 8 * 2**20
@@ -41,12 +43,17 @@ class ScratchFile:
         blocks = [self.put(pa.record_batch([chunk], [""]).serialize()) for chunk in chunks]
         return StoredColumn(column.type, blocks)
 
-    def read(self, start: int, size: int) -> pa.Buffer:
-        content = pa.allocate_buffer(size)
+    def put_runs(self, table: NDArray[Any], lengths: LongArray) -> "StoredRuns":
+        """The first `lengths[0]` rows of the table are one run, and so on."""
+        start = self.put(pa.py_buffer(np.ascontiguousarray(table))).start
+        edges = start + offsets_of(lengths) * (table.shape[1] * table.itemsize)
+        blocks = [Block(self, first, end - first) for first, end in pairwise(edges.tolist())]
+        return StoredRuns(np.array(blocks, object), table.dtype, table.shape[1])
+
+    def read_into(self, content: Any, start: int) -> None:
         with self._lock:
             self._file.seek(start)
             self._file.readinto(memoryview(content).cast("B"))
-        return content
 
 
 @dataclass(frozen=True)
@@ -58,7 +65,31 @@ class Block:
     size: int
 
     def read_bytes(self) -> pa.Buffer:
-        return self.file.read(self.start, self.size)
+        self.file.read_into(content := pa.allocate_buffer(self.size), self.start)
+        return content
+
+
+@dataclass(frozen=True)
+class StoredRuns:
+    """A table in scratch files, as runs of rows. To pick or join runs reads none of them."""
+
+    blocks: NDArray[np.object_]
+    dtype: np.dtype[Any]
+    width: int
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return replace(parts[0], blocks=np.concatenate([part.blocks for part in parts]))
+
+    def __getitem__(self, runs: BoolArray | Indices) -> Self:
+        return replace(self, blocks=self.blocks[runs])
+
+    def read(self) -> NDArray[Any]:
+        content, place = np.empty(sum(block.size for block in self.blocks), np.uint8), 0
+        for block in self.blocks:
+            block.file.read_into(content[place : place + block.size], block.start)
+            place += block.size
+        return content.view(self.dtype).reshape(-1, self.width)
 
 
 @dataclass(frozen=True)
@@ -101,7 +132,7 @@ class StoredArrays(Mapping[str, NDArray[Any]]):
         return len(self._readers)
 
 
-class StoredList(Generic[T]):
+class StoredList(Sequence[T]):
     """Values made of NumPy arrays, tuples, dicts, dataclasses and CSR matrices, read on access.
 
     The only value of a list stays in memory, since it would have to fit there anyway.
@@ -118,7 +149,7 @@ class StoredList(Generic[T]):
     def __len__(self) -> int:
         return len(self._readers)
 
-    def __getitem__(self, number: int) -> T:
+    def __getitem__(self, number: int) -> T:  # type: ignore[override]
         return self._readers[number]()
 
     def __iter__(self) -> Iterator[T]:

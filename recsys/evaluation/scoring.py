@@ -10,6 +10,7 @@ import numpy as np
 
 from recsys.data.arrays import BoolArray, FloatArray, Indices, IntArray
 from recsys.data.ranking_examples import RankingExamples
+from recsys.data.scratch import ScratchFile
 from recsys.errors import InputError
 from recsys.evaluation.holdout import Holdout
 from recsys.evaluation.metrics import NDCG, VALUE, K, top
@@ -90,7 +91,7 @@ def score(
     systems = _Systems.of(first, placement, in_context=holdout.requests.context is not None)
     lists = {system: np.empty((len(holdout), K), np.int32) for system in systems.names}
     figures: dict[str, dict[str, np.ndarray]] = {system: {} for system in lists}
-    recall, examples = np.empty(len(holdout)), []
+    recall, examples, file = np.empty(len(holdout)), [], ScratchFile()
     by_source = {source.name: np.empty(len(holdout)) for source in systems.plan.sources}
 
     def score_some(pipeline: RecommendationPipeline, users: Indices) -> tuple[int, RankingExamples]:
@@ -113,7 +114,7 @@ def score(
             shares[users] = ((gains > 0) & ranked.proposed_by(source)).sum(1) / relevant
         targets = part.truth.targets(ranked.rows)
         kept = (np.count_nonzero(targets, 1) > 0) & keep_examples
-        return len(users), _examples(ranked, targets, kept, users, systems.head)
+        return len(users), _examples(ranked, targets, kept, users, systems.head, file)
 
     pool = ThreadPoolExecutor(THREADS)
     try:
@@ -132,13 +133,20 @@ def score(
 
 
 def _examples(
-    ranked: Ranked, targets: FloatArray, kept: BoolArray, requests: Indices, head: int
+    ranked: Ranked,
+    targets: FloatArray,
+    kept: BoolArray,
+    requests: Indices,
+    head: int,
+    file: ScratchFile,
 ) -> RankingExamples:
     real = (ranked.rows >= 0) & kept[:, None]
     packed, *scaling = _packed(ranked.features[real], ranked.plan.features)
     centres, scales = (np.tile(values, (kept.sum(), 1)) for values in scaling)
-    each = requests[kept], real.sum(1)[kept], np.full(kept.sum(), head, np.int32), centres, scales
-    return RankingExamples(*each, ranked.rows[real], packed, ranked.scorers[real], targets[real])
+    lengths, heads = real.sum(1)[kept], np.full(kept.sum(), head, np.int32)
+    features, scorers = (file.put_runs(each, lengths) for each in (packed, ranked.scorers[real]))
+    each = requests[kept], lengths, heads, centres, scales, features, scorers
+    return RankingExamples(*each, ranked.rows[real], targets[real])
 
 
 def _taken(columns: dict[str, Any], which: Indices) -> dict[str, Any]:

@@ -51,7 +51,7 @@ class ValidationSet:
         return _means(self.figures(scores))
 
     def scorer(self, name: str) -> FloatArray:
-        return self.examples.scorers[..., self.plan.scorers.index(name)]
+        return self.examples.scorers.read()[:, self.plan.scorers.index(name)]
 
 
 def choose_served(quality: Mapping[str, np.ndarray], default: str) -> Served:

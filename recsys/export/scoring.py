@@ -10,6 +10,7 @@ from recsys.errors import InputError
 from recsys.export.checks import check_ranker
 from recsys.export.task_design import head_scores
 from recsys.features.base import FeatureFunction, stacked
+from recsys.features.groups import OF_PAIRS
 from recsys.framework import tf, tf_keras, traceable
 from recsys.graph.batch import RequestBatch
 from recsys.graph.columns import Columns
@@ -39,6 +40,12 @@ class RankingDesign:
     rivals: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     columns: tuple[str, ...] | None = None
     """The features that the ranker reads, if not all."""
+    hides_own_links: bool = False
+    """Whether the ranker sees no links to an item that is in the request's own history.
+
+    A history that the links were counted from leads to its own items, and a fresh one does not.
+    Where every held-out request is of the first kind, the ranker would learn to rely on that.
+    """
 
     def as_planned(self, plan: RankingPlan) -> Self:
         """As a stored ranker was trained, whatever has been added to the defaults since."""
@@ -127,18 +134,24 @@ class RankingStage:
             baselines=design.baselines,
             rivals=dict(design.rivals),
         )
-        return {"rows": found.rows, "sources": found.sources, "features": columns.stacked}
+        signals = [n for s, each in found.signals.items() if s.planned.linked_events for n in each]
+        self.linked = [n for n in columns if n in signals or n.startswith(OF_PAIRS)]
+        """The features that come from pairs of items which the same users chose."""
+        features, rules = columns.stacked, columns.combine(design.scorers).stacked
+        if design.hides_own_links:
+            own = batch.events.on(found.rows, {"own": tf.ones_like(batch.events.weights)}).stacked
+            features *= 1 - tf.sign(own) * [float(name in self.linked) for name in columns]
+        return {"rows": found.rows, "sources": found.sources, "features": features, "rules": rules}
 
     def _rank(self, **inputs: tf.Tensor) -> Tensors:
         found = self._candidates(**inputs)
         columns = Columns(self.plan.features, found["features"])
-        simple = columns.combine(self.design.scorers).stacked
         ranked = self.ranker(tf.reshape(columns.stacked, [-1, len(columns)]))
         heads = tf.reshape(ranked, [*tf.unstack(tf.shape(found["rows"])), ranked.shape[1]])
         heads = head_scores(heads, columns, self.design.tasks)
         scores = self.blend[0] * heads[..., 0]
-        scores += tf.reduce_sum(simple * self.blend[1:], 2)
-        return {**found, "scores": scores, "heads": heads, "rules": simple}
+        scores += tf.reduce_sum(found["rules"] * self.blend[1:], 2)
+        return {**found, "scores": scores, "heads": heads}
 
 
 def traced(function: Callable[..., Any], specs: Specs) -> Any:

@@ -4,7 +4,8 @@ Training calls the same traces, so the ranker learns from the very features that
 """
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -107,6 +108,7 @@ class Architecture:
                 {each.name: start_feature(each) for each in tasks.objectives} or {ANY: "retrieval"},
                 tasks,
                 rivals,
+                hides_own_links=profile.repeats and profile.by_last_events,
             ),
             "rank_cart": RankingDesign(
                 of_cart, [basket_popularity], cart_scorer_weights(profile), (rival,), {ANY: rival}
@@ -166,10 +168,14 @@ class ServingModule:
             )
         return bound, list(own.values())
 
-    def load(self, weights: Weights) -> None:
+    @contextmanager
+    def holding(self, weights: Weights) -> Iterator[None]:
         """Fill the module's own variables, which are those that a SavedModel stores."""
-        for variable, value in self._paired(weights):
-            variable.assign(value)
+        with ExitStack() as stack:
+            for variable, value in self._paired(weights):
+                stack.callback(variable.assign, variable.read_value())
+                variable.assign(value)
+            yield
 
     @property
     def lookup_tables(self) -> list[Any]:

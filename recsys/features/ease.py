@@ -7,7 +7,7 @@ the credit out, and has negative weights too. Most of its gain is lost if small 
 from collections.abc import Mapping
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
 from recsys.features.base import Features, FittedFeature
 from recsys.framework import tf
@@ -35,14 +35,14 @@ class Ease(FittedFeature):
         """Place 0 has weights of 0, and stands for every item that has no place."""
         users = known.counts.sums["users"][:-1]
         head = np.argsort(-users, kind="stable")[: min(MOST_ITEMS, np.count_nonzero(users))]
-        gram = RIDGE * np.eye(len(head))
+        gram = RIDGE * np.eye(len(head), dtype=np.float32)
         for chosen in latest_chosen(known):
             entries = np.ones(len(chosen.item), np.float32), chosen.item, chosen.offsets
             matrix = sparse.csr_matrix(entries, (len(chosen), known.items))[:, head]
             gram += (matrix.T @ matrix).toarray()
         with one_blas_thread():
-            inverse = np.linalg.inv(gram)
-        weights = np.eye(len(head)) - inverse / inverse.diagonal()
+            inverse = linalg.inv(gram, assume_a="pos")
+        weights = np.eye(len(head), dtype=np.float32) - inverse / inverse.diagonal()
         places = np.zeros(known.items, np.int32)
         places[head] = np.arange(len(head)) + 1
         # Flat, since a table may change only its first dimension from one period to the next.

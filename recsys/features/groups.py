@@ -9,7 +9,7 @@ from recsys.features.base import Features
 from recsys.features.ease import Ease
 from recsys.features.shared_terms import term_similarity
 from recsys.framework import tf
-from recsys.graph.batch import EventBatch, RequestBatch, decay, pair_keys
+from recsys.graph.batch import EventBatch, RequestBatch, decay, pair_keys, weighted_sums
 from recsys.graph.columns import Columns
 
 COMPARED_EVENTS = 10
@@ -21,20 +21,20 @@ LONG_HISTORY = 500
 def tower_similarity(batch: RequestBatch, rows: tf.Tensor) -> Features:
     """Cosines of the candidate's vector to the query, and to the user's latest items."""
     recent, mean = _recent(batch, "vectors")
-    latest = ["near_third", "near_second", "near_last"]
-    events = [*(f"event_{n}" for n in range(COMPARED_EVENTS - len(latest))), *latest]
-    probes = {"retrieval": batch.queries, "near_recent": mean} | _whole_history(batch)
+    probes = {
+        "retrieval": batch.queries,
+        "near_last": recent[:, -1],
+        "near_second": recent[:, -2],
+        "near_third": recent[:, -3],
+        "near_recent": mean,
+        "near_history": _whole_history(batch),
+    }
     if batch.user.vectors is not None:
         probes["near_user"] = batch.user.vectors
-    vectors = batch.embed("vectors", rows)
-    cosines = _products(
-        vectors, dict(zip(events, tf.unstack(recent, axis=1), strict=True)) | probes
-    )
-    others = [name for name in probes if name != "retrieval"]
-    return Columns.of(
-        cosines.select("retrieval", *reversed(latest), *others),
-        {"near_most": tf.reduce_max(cosines.select(*events).stacked, 2)},
-    )
+    every = tf.concat([tf.stack(list(probes.values()), 1), recent], 1)
+    cosines = tf.matmul(batch.embed("vectors", rows), every, transpose_b=True)
+    named, of_events = tf.split(cosines, [len(probes), COMPARED_EVENTS], 2)
+    return Columns([*probes, "near_most"], tf.concat([named, tf.reduce_max(of_events, 2, True)], 2))
 
 
 def neighbourhood_similarity(batch: RequestBatch, rows: tf.Tensor) -> Features:
@@ -135,11 +135,10 @@ DEFAULT_FEATURES = (
     transition_focus,
     Ease(),
 )
-OF_TRAINED_ITEMS = (
-    *("retrieval", "near_", "neighbours_", "like_neighbours", "is_new"),
-    *("item_knn", "covisited_", "follows_", "sequence", "ease_"),
-)
-"""How the names begin of the features that need an item's trained vector, or its links."""
+OF_PAIRS = ("ease_",)
+"""How the names begin of the features that, like a source's links, count pairs of items."""
+OF_TRAINED_ITEMS = "retrieval", "near_", "neighbours_", "like_neighbours", "is_new", "follows_focus"
+"""The same of the others that say nothing of an item which training never saw."""
 
 
 def _products(vectors: tf.Tensor, probes: Features) -> Columns:
@@ -154,14 +153,14 @@ def _compared(events: EventBatch) -> tf.Tensor:
     return tf.where(positive, events.last(events.rows, COMPARED_EVENTS, -1), -1)
 
 
-def _whole_history(batch: RequestBatch) -> dict[str, tf.Tensor]:
+def _whole_history(batch: RequestBatch) -> tf.Tensor:
     """The direction of each user's liked items, far beyond those that the query tower reads."""
     events = batch.events
     used = tf.where((events.later < LONG_HISTORY) & (events.weights > 0))[:, 0]
     weights = tf.gather(events.weights * decay(events.later, LONG_HISTORY / 5), used)
-    vectors = batch.embed("vectors", tf.gather(events.rows, used)) * weights[:, None]
-    total = tf.math.unsorted_segment_sum(vectors, tf.gather(events.owner, used), events.users)
-    return {"near_history": tf.math.l2_normalize(total, -1)}
+    vectors = batch.embed("vectors", tf.gather(events.rows, used))
+    places = tf.gather(events.owner, used), tf.range(tf.size(used, tf.int64))
+    return tf.math.l2_normalize(weighted_sums(vectors, *places, weights, events.users), -1)
 
 
 def _recent(batch: RequestBatch, table: str) -> tuple[tf.Tensor, tf.Tensor]:

@@ -161,6 +161,20 @@ def decay(distance: tf.Tensor, half_life: float) -> tf.Tensor:
     return tf.exp(distance * float(-np.log(2) / half_life))
 
 
+def weighted_sums(
+    table: tf.Tensor, sums: tf.Tensor, rows: tf.Tensor, weights: tf.Tensor, count: tf.Tensor
+) -> tf.Tensor:
+    """`[count, width]`: each `table[rows[i]] * weights[i]` is added to the line `sums[i]`."""
+    # A key read as two int32 is the pair, in a fifth of the time that `tf.stack` takes.
+    places = tf.bitcast(pair_keys(rows, sums), tf.int32)
+    shape = tf.cast(tf.stack([count, tf.shape(table)[0]]), tf.int64)
+    found = tf.raw_ops.SparseTensorDenseMatMul(
+        a_indices=places, a_values=weights, a_shape=shape, b=table
+    )
+    found.set_shape([None, table.shape[1]])
+    return found
+
+
 def owners_of(offsets: tf.Tensor) -> tf.Tensor:
     """The line of each entry. A ragged tensor's `value_rowids` first pads to the longest line."""
     ends = offsets[1:]

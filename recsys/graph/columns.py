@@ -43,7 +43,10 @@ class Columns(Mapping[str, tf.Tensor]):
         matrix = np.zeros((len(self), len(sums)), np.float32)
         for column, weights in enumerate(sums.values()):
             matrix[[self.names.index(name) for name in weights], column] = list(weights.values())
-        return type(self)(list(sums), tf.matmul(self.stacked, matrix))
+        # One product is faster than one for each user.
+        flat = tf.reshape(self.stacked, [-1, len(self)]) @ matrix
+        shape = tf.concat([tf.shape(self.stacked)[:-1], [len(sums)]], 0)
+        return type(self)(list(sums), tf.reshape(flat, shape))
 
     def select(self, *names: str) -> Self:
         places = [self.names.index(name) for name in names]

@@ -39,6 +39,8 @@ class DataProfile:
     next_basket: bool = False
     """Whether requests ask for a user's next basket, as in a log of sessions."""
     tasks: Tasks = field(default_factory=Tasks)
+    by_last_events: bool = False
+    """Whether each user's last events were held out, and not the log's last days."""
 
 
 @dataclass(frozen=True)

@@ -1,26 +1,25 @@
 """The ranker's batches. Every batch follows from the seed alone."""
 
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from recsys.data.ranking_examples import Lists, RankingExamples
+from recsys.data.ranking_examples import RankingExamples
 from recsys.framework import tf
 from recsys.models.base import Tensors
 from recsys.models.datasets import PREFETCHED, batches_of, lines_like, numbers_from
 
 
 def ranking_dataset(
-    parts: Sequence[Lists],
+    examples: RankingExamples,
     shape: tuple[int, int],
     seed: int,
     rating_head: int | None,
     first_epoch: int,
 ) -> tf.data.Dataset:
     """Epochs of `shape[0]` batches of `shape[1]` lists, without end."""
-    total, wanted = sum(map(len, parts)), shape[0] * shape[1]
+    total, wanted = len(examples), shape[0] * shape[1]
 
     @lru_cache(maxsize=1)
     def order(epoch: int) -> np.ndarray:
@@ -32,12 +31,12 @@ def ranking_dataset(
 
     def batch(number: int) -> dict[str, Any]:
         epoch, step = divmod(number, shape[0])
-        return arrays(RankingExamples.picked(parts, order(epoch)[step]))
+        return arrays(examples.take(order(epoch)[step]))
 
     def unpacked(tensors: dict[str, Any]) -> Tensors:
         return {"features": unpack_features(*tensors.pop("packed")), **tensors}
 
-    specs = tf.nest.map_structure(lines_like, arrays(parts[0].take(np.arange(0))))
+    specs = tf.nest.map_structure(lines_like, arrays(examples.take(np.arange(0))))
     specs |= {name: tf.TensorSpec([None, None], specs[name].dtype) for name in ("places", "gains")}
     batches = batches_of(numbers_from(first_epoch * shape[0]), batch, specs)
     return batches.map(unpacked).prefetch(PREFETCHED)
@@ -55,7 +54,7 @@ def list_inputs(examples: RankingExamples, rating_head: int | None) -> dict[str,
 
 def packed_features(examples: RankingExamples) -> tuple[np.ndarray, ...]:
     owners = np.repeat(np.arange(len(examples), dtype=np.int32), examples.lengths)
-    return examples.packed, examples.centres, examples.scales, owners
+    return examples.packed.read(), examples.centres, examples.scales, owners
 
 
 def unpack_features(

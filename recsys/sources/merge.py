@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from recsys.framework import tf, traced_once
-from recsys.graph.batch import RequestBatch, pair_keys
+from recsys.graph.batch import RequestBatch, pair_keys, weighted_sums
 from recsys.graph.columns import Columns
 from recsys.sources.base import CandidateSource, HistorySource, Proposals
 
@@ -35,7 +35,8 @@ def merge_candidates(
     events = batch.events
     found = {s: s.propose(batch) for s in sources if isinstance(s, HistorySource)}
     places = tf.where(proposed >= 0)
-    parts = [pair_keys(tf.gather(events.owner, p.events), p.rows) for p in found.values()]
+    users = {source: tf.gather(events.owner, p.events) for source, p in found.items()}
+    parts = [pair_keys(users[source], p.rows) for source, p in found.items()]
     parts += [pair_keys(places[:, 0], tf.gather_nd(proposed, places)), banned]
     keys, slots = _distinct(tf.concat(parts, 0), events.users, tf.size(allowed))
     *of_sources, of_proposed, of_banned = tf.split(slots, [tf.size(part) for part in parts])
@@ -50,11 +51,9 @@ def merge_candidates(
     bits = [tf.zeros_like(best[0])]
     sums: dict[HistorySource, Columns] = {}
     for (source, proposals), filled in zip(found.items(), of_sources, strict=True):
-        # Slots are numbered as they are met, so the first source's are a range, which is faster.
-        among = tf.unique(filled).y if sums else tf.range(tf.maximum(tf.reduce_max(filled), -1) + 1)
         sums[source] = _summed(proposals, filled, spare + 1)
-        scores = tf.gather(sums[source][source.planned.signal] * eligible, among)
-        best += [_best_slots(among, tf.gather(owners, among), scores, events.users, source.budget)]
+        scores = sums[source][source.planned.signal] * eligible
+        best += [_best_slots(filled, users[source], scores, events.users, source.budget)]
         bits += [tf.fill(tf.shape(best[-1]), 1 << sources.index(source))]
 
     named = tf.concat(best, 1)
@@ -70,11 +69,8 @@ def merge_candidates(
 
 def _summed(proposals: Proposals, slots: tf.Tensor, count: tf.Tensor) -> Columns:
     """`[count]`: each signal, summed over the proposals in each slot."""
-    signals = Columns.of(proposals.signals)
-    places = tf.stack([tf.cast(slots, tf.int64), proposals.events], 1)
-    shape = tf.cast(tf.stack([count, tf.shape(signals.stacked)[0]]), tf.int64)
-    matrix = tf.SparseTensor(places, proposals.strengths, shape)
-    return signals.map(lambda weights: tf.sparse.sparse_dense_matmul(matrix, weights))
+    links = slots, tf.cast(proposals.events, tf.int64), proposals.strengths
+    return Columns.of(proposals.signals).map(lambda each: weighted_sums(each, *links, count))
 
 
 @traced_once(([None], tf.int64), ([], tf.int32), ([], tf.int32))
@@ -106,8 +102,13 @@ def _lines(values: tf.Tensor, owners: tf.Tensor, users: tf.Tensor, padding: int)
 def _best_slots(
     slots: tf.Tensor, owners: tf.Tensor, scores: tf.Tensor, users: tf.Tensor, count: int
 ) -> tf.Tensor:
-    """`[users, at most count]`: each user's slots with the highest scores above 0, or -1."""
-    ragged = _by_user(scores, owners, users)
+    """`[users, at most count]`: each user's slots with the highest scores above 0, or -1.
+
+    There is a score for every slot of the batch. Those that are named here may repeat.
+    """
+    order = tf.range(tf.size(slots))
+    first = tf.gather(tf.math.unsorted_segment_min(order, slots, tf.size(scores)), slots)
+    ragged = _by_user(tf.gather(scores, slots) * tf.cast(first == order, tf.float32), owners, users)
     dense = tf.pad(ragged.to_tensor(), [[0, 0], [0, 1]])
     top = tf.math.top_k(dense, tf.minimum(count, tf.shape(dense)[1]))
     places = tf.cast(ragged.row_starts(), tf.int32)[:, None] + top.indices + 1

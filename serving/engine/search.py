@@ -27,6 +27,8 @@ SEARCHED_APART = 64
 little with the size of the batch."""
 FEW_LINES = 16
 """Up to here, NumPy has sorted all scores before TensorFlow has started on the best."""
+GROUP_SCORES = 16
+"""`top_k` first takes the maximum of so many scores, and few pass the bar that those set."""
 
 TopK = tuple[IntArray, FloatArray]
 """`[users, n]` rows and scores, best first, padded with -1 and -inf."""
@@ -47,6 +49,19 @@ def best(rows: IntArray, scores: FloatArray, n: int) -> TopK:
         places = tf.math.top_k(scores, min(n, scores.shape[1])).indices.numpy()
     lines = np.arange(len(rows))[:, None]
     return _padded(rows[lines, places], scores[lines, places], n)
+
+
+def top_k(scores: FloatArray, k: int) -> TopK:
+    """As `tf.math.top_k`, in a third of its time where the lines are long."""
+    lines, width = scores.shape
+    size = min(GROUP_SCORES, width // k)
+    maxima = scores[:, : width - width % size].reshape(lines, size, -1).max(1)
+    passing = np.flatnonzero(~(scores < np.partition(maxima, -k)[:, -k, None]))
+    counts = np.bincount(passing // width, minlength=lines)
+    places, kept = nothing(lines, counts.max())
+    filled = np.arange(counts.max()) < counts[:, None]
+    places[filled], kept[filled] = passing % width, scores.take(passing)
+    return best(places, kept, k)
 
 
 def holds(lines: IntArray, rows: IntArray) -> BoolArray:
@@ -263,10 +278,10 @@ class _Subset:
             part = order[start : start + step]
             products = self._products(queries[part])
             products = products if self._bias is None else products + self._bias
-            top = tf.math.top_k(products, min(int(depths[part].max()), len(self.rows)))
-            found = self.rows[top.indices.numpy()]
-            keep = permitted(eligible, users[part], found)
-            rows[part], scores[part] = _first(keep, found, top.values.numpy(), n)
+            depth = min(int(depths[part].max()), len(self.rows))
+            places, highest = top_k(np.asarray(memoryview(products)), depth)
+            keep = permitted(eligible, users[part], self.rows[places])
+            rows[part], scores[part] = _first(keep, self.rows[places], highest, n)
         return rows, scores
 
 

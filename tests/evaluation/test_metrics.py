@@ -4,14 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recsys.data.ranking_examples import RankingExamples
 from recsys.data.tasks import Objective
 from recsys.evaluation.ground_truth import GroundTruth
 from recsys.evaluation.metrics import accuracy, coverage, top
 from recsys.evaluation.selection import ValidationSet, blend_of, choose_served, select_main
 from recsys.evaluation.uncertainty import intervals, verdict
 from recsys.plan import RankingPlan
-from tests.logs import histories
+from tests.logs import examples, histories
 
 ORACLES = {
     "ndcg@10": "nDCG@10",
@@ -98,12 +97,7 @@ def test_the_ranker_is_served_unless_a_baseline_clearly_beats_it(ranker_skill, s
     simple = rng.normal(size=(users, 40, len(names)))
     simple[..., names.index("trending")] += gains
     simple, gains = simple.reshape(-1, len(names)), gains.ravel()
-    scaling = np.zeros((users, len(names))), np.ones((users, len(names)))
-    flat = rows.ravel(), simple, simple, gains
-    examples = RankingExamples(
-        np.arange(users), np.full(users, 40), np.zeros(users), *scaling, *flat
-    )
-    validation = ValidationSet(examples, truth, plan)
+    validation = ValidationSet(examples(rows, gains, simple), truth, plan)
     scores = rng.normal(size=rows.size) + ranker_skill * gains
     systems = {name: validation.scorer(name) for name in names[:3]} | {"ranker": scores}
 

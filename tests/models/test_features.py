@@ -4,6 +4,7 @@ That user chose item 0 on day 0, item 1 on day 14, and item 0 again on day 28 wi
 """
 
 import re
+from dataclasses import replace
 from math import asinh, exp, hypot, log1p
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import pytest
 
 from recsys.sources.baselines import NEXT_ITEM
 from recsys.sources.sequences import RECENCY
-from tests.models.worked_log import USERS, rank
+from tests.models.worked_log import PROFILE, USERS, bound, build_module, rank
 
 # Two users chose both items, each has two users, and both histories hold two items.
 COVISITED = 2 * (2 / 6) ** -0.7 / (2 + 2)
@@ -149,6 +150,19 @@ def test_each_baseline_is_its_feature_with_ties_broken_by_popularity(worked_mode
     assert ranked.plan.scorers == tuple(expected)
     found = {name: of_item(ranked, ranked.scorer(name), 1) for name in expected}
     assert found == pytest.approx(expected, abs=1e-5)
+
+
+def test_without_a_split_by_time_the_ranker_sees_no_links_to_own_items(worked_model):
+    module = build_module(profile=replace(PROFILE, by_last_events=True))
+    history, linked = [*USERS[0][:2], (2, 28, 1)], module.stages["rank"].linked
+
+    plain, hidden = (rank(each, history, proposed=[3]) for each in (worked_model, bound(module)))
+
+    assert {"item_knn", "follows_last", "sequence", "ease_recent"} < set(linked)
+    is_hidden = np.isin(plain.rows, [0, 1, 2])[..., None] & np.isin(plain.plan.features, linked)
+    assert plain.features[is_hidden].any() and of_item(hidden, hidden.feature("item_knn"), 3) > 0
+    assert hidden.features == pytest.approx(np.where(is_hidden, 0, plain.features))
+    np.testing.assert_array_equal(hidden.scorers, plain.scorers)
 
 
 def test_the_manual_names_every_feature(module):

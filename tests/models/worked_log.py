@@ -51,12 +51,12 @@ def tables_of(users, recipe=RECIPE):
     return counted | vector_tables(VECTORS, np.ones(4, bool), counted) | content
 
 
-def build_module(recipe=RECIPE, plans=None):
+def build_module(recipe=RECIPE, plans=None, profile=PROFILE):
     tokenizer = Tokenizer([Feature(name="age", type="number")], ages(20, 20, 40, 40))
     config = Config(retrieval={"history": 3})
     spec = DataSpec(1, 5, tokenizer.size, tokenizer.size, 1, 0, 0, True, 2, config)
     towers = ServingTowers(recipe, spec, (tokenizer, tokenizer), PROFILE.tasks)
-    architecture = Architecture(recipe, towers, PROFILE, config, plans or {})
+    architecture = Architecture(recipe, towers, profile, config, plans or {})
     return ServingModule(architecture, tables_of(USERS, recipe))
 
 

@@ -8,18 +8,13 @@ import pandas as pd
 import pytest
 
 import recsys
-from recsys.data.ranking_examples import RankingExamples
 from recsys.data.requests import ItemLists, Requests
 from recsys.data.tasks import Objective
 from recsys.evaluation.ground_truth import GroundTruth
 from recsys.evaluation.holdout import Holdout
 from recsys.evaluation.scenarios import Scenario
 from recsys.pipelines.reporting.wording import conclusion
-from recsys.pipelines.training.ranker_lists import (
-    RankerLists,
-    kept_for_retraining,
-    retraining_examples,
-)
+from recsys.pipelines.training.ranker_lists import RankerLists, retraining_examples
 from recsys.serving.bundle.forgotten import Forgotten
 from recsys.serving.bundle.manifest import read_manifest
 from tests import logs
@@ -54,32 +49,19 @@ def test_where_items_outpace_towers_and_links_the_ranker_does_not_lean_on_them(n
 
 
 def window(lists, is_new):
-    ones, features = np.ones(lists, int), np.full((lists, 1), is_new)
-    arrays = ones, 0 * ones, 0 * features, features, ones, features, features, ones
-    return [RankingExamples(np.arange(lists), *arrays)]
+    features = np.full((lists, 1), is_new, np.float32)
+    return [logs.examples(np.ones((lists, 1), int), np.ones((lists, 1)), features)]
 
 
-@pytest.mark.parametrize(
-    ("lists", "is_new", "kept"), [(9000, 0, [2500]), (4000, 0, [4000] * 2), (9000, 1, [9000] * 2)]
-)
-def test_large_windows_make_room_for_the_test_unless_all_will_be_needed(lists, is_new, kept):
-    windows = [window(lists, is_new) for _ in range(2)]
-
-    left = kept_for_retraining(Scenario(Objective()), windows, ["is_new"])
-
-    assert [len(each) for (each,) in left] == kept
-
-
-def test_a_single_window_is_divided_by_user_without_a_copy_of_what_teaches():
+def test_a_single_window_is_divided_by_user():
     (real,) = window(30, 0)
     nobody = Requests.anonymous(ItemLists.of(np.arange(30), np.arange(30), np.ones(30, bool)), ())
     holdout = Holdout.plain(nobody, GroundTruth(logs.histories([[(1, 0, 1)]] * 30)))
 
     lists = RankerLists.of([[real]], holdout)
 
-    taught = RankingExamples.picked(lists.training, np.arange(len(lists)))
-    assert [*lists.held.requests, *taught.requests] == list(range(30)) and len(lists.users) == 10
-    assert lists.training[0].examples is real
+    assert [*lists.held.requests, *lists.training.requests] == list(range(30))
+    assert len(lists.users) == len(lists.held) == 10
 
 
 @pytest.mark.parametrize(
@@ -92,7 +74,8 @@ def test_the_ranker_goes_on_with_the_latest_windows_or_on_news_with_all(
 
     used = retraining_examples(Scenario(Objective()), windows, ["is_new"])
 
-    assert [*map(id, used)] == [id(each) for (each,) in windows[::-1][:windows_used]]
+    latest = [each.packed.blocks for (each,) in windows[::-1][:windows_used]]
+    assert [*used.packed.blocks] == [*np.concatenate(latest)]
 
 
 @pytest.fixture(scope="module")
