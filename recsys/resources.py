@@ -56,6 +56,14 @@ def limit_threads() -> None:
         os.environ.setdefault(name, str(count))
 
 
+def one_thread_for_each_op() -> None:
+    """For a command that makes lists side by side, which an op's own threads would slow by a tenth.
+
+    Call it before TensorFlow's first op. A size that the user has set is kept.
+    """
+    os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+
+
 def _allowed_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 

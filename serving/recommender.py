@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
 from datetime import date
 from typing import Any
@@ -58,7 +58,7 @@ class Recommender:
         self._bundle, self._schema = bundle, bundle.manifest.data
         forgotten = bundle.users.forgotten
         self._erasures = None if run is None else Erasures(parse_location(run), forgotten)
-        self._catalogue = catalogue_of(bundle)
+        self._catalogue, self._pool = catalogue_of(bundle), ThreadPoolExecutor(cores())
         self._services = ServiceCache(bundle, self._catalogue, None, self._erasures)
 
     @property
@@ -123,7 +123,9 @@ class Recommender:
 
         def lists() -> list[tuple[RawRequests, Recommendations]]:
             batches = map(source.of_users, service.user_ids()) if named is None else [named]
-            return [(each, _recommend(services, rules, each, options)) for each in batches]
+            return [
+                (each, _recommend(services, rules, each, options, self._pool)) for each in batches
+            ]
 
         parts = service.without_erased(lists)
         ignored = by_reason(*(found.ignored for _, found in parts))
@@ -205,8 +207,7 @@ class Recommender:
         """Return `item_id, user_id, score, rank`: who is most likely to choose each item."""
         service = self._service(Rules(seen, where), items, partial_items, events, refresh_counts)
         options = ListOptions(k, self._excluded(service, exclude), _names(columns))
-        with ThreadPoolExecutor(cores()) as pool:
-            return service.audience(self._known_items(service, item_ids), options, pool)
+        return service.audience(self._known_items(service, item_ids), options, self._pool)
 
     def item_vectors(
         self, item_ids: Ids | None = None, *, items: TableInput | None = None
@@ -244,7 +245,7 @@ class Recommender:
     ) -> pa.Table:
         options = ListOptions(k, self._excluded(service, exclude), _names(columns))
         ids = self._known_items(service, item_ids)
-        return service.related(kind, ids, options).for_items(ids)
+        return service.related(kind, ids, options, self._pool).for_items(ids)
 
     def _known_items(self, service: Service, item_ids: Ids | None) -> pa.Array:
         ids = service.item_ids() if item_ids is None else self._ids("item_ids", item_ids)
@@ -375,11 +376,17 @@ class Recommender:
 
 
 def _recommend(
-    services: ServiceCache, rules: Rules, requests: RawRequests, options: ListOptions
+    services: ServiceCache,
+    rules: Rules,
+    requests: RawRequests,
+    options: ListOptions,
+    pool: Executor,
 ) -> Recommendations:
     def make(step: int, places: Indices) -> Recommendations:
         service, own = services.get(rules, SQL_SECONDS, step), requests.take(places)
-        return service.recommend_for(own.user_ids, options, own.items, context=own.context)
+        return service.recommend_for(
+            own.user_ids, options, own.items, context=own.context, pool=pool
+        )
 
     return services.by_step(requests.context.times(len(requests)), make)
 

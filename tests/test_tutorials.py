@@ -1,6 +1,6 @@
 """Each tutorial runs as it stands, but on a smaller shop and for fewer epochs.
 
-Three replace different parts of a recipe, and share one training that has all those parts.
+Those that replace different parts of a recipe share a training that has all those parts.
 """
 
 import ast
@@ -25,6 +25,7 @@ from recsys.framework import tf
 from recsys.ingest.read import read_dataset
 from recsys.pipelines.training.context import Context
 from recsys.pipelines.training.preflight import build_checked
+from tests.pipelines.training.runs import main_list_only
 from tests.serving.jobs import lists_of
 
 TUTORIALS = Path(__file__).parents[1] / "docs/tutorials"
@@ -156,11 +157,27 @@ def test_an_update_without_the_recipe_is_refused(joined, tmp_path):
         recsys.update(joined.run, SHOP.events, out=tmp_path / "updated", quiet=True)
 
 
-def test_a_sequential_tower_trains_with_one_run_of_epochs_in_its_csv_log(tmp_path):
-    names = ran("sequential_retrieval", tmp_path)
+@pytest.fixture(scope="module")
+def for_revenue(tmp_path_factory):
+    """`sequential_retrieval`, on the log and with the ranker of `several_objectives`."""
+    script, found = runpy.run_path(TUTORIALS / "several_objectives.py"), SimpleNamespace()
 
-    curve = [p for p in names["run"].metrics["curves"]["retrieval"] if p["phase"] == "train"]
-    logged = pd.read_csv(tmp_path / "epochs.csv")
+    def train(events, config, recipe, real=recsys.train, **options):
+        found.config = recsys.Config(objective={"event": "purchase", "value": "price"})
+        config = recsys.Config(retrieval=config.retrieval, objective=found.config.objective)
+        recipe = replace(recipe, ranker=script["recipe"].ranker)
+        return real(script["with_reviews"](events), config=config, recipe=recipe, **options)
+
+    found.folder = tmp_path_factory.mktemp("revenue")
+    with main_list_only():
+        metrics = ran("sequential_retrieval", found.folder, train=train)["run"].metrics
+    found.run = recsys.Run(found.folder / "runs/sequential", metrics)
+    return found
+
+
+def test_a_sequential_tower_trains_with_one_run_of_epochs_in_its_csv_log(for_revenue):
+    curve = [p for p in for_revenue.run.metrics["curves"]["retrieval"] if p["phase"] == "train"]
+    logged = pd.read_csv(for_revenue.folder / "epochs.csv")
     assert logged["loss"].tolist() == pytest.approx([point["loss"] for point in curve])
     assert logged["val_ndcg@10"].tolist() == pytest.approx([point["ndcg@10"] for point in curve])
     assert np.isfinite(logged["val_loss"]).all() and curve[-1]["loss"] < curve[0]["loss"]
@@ -197,8 +214,12 @@ def test_the_safe_callback_logs_what_the_stock_one_cannot(tmp_path, capsys):
     )
 
 
-def test_several_objectives_have_their_verdicts_and_lists_for_revenue_are_dearer(tmp_path):
-    names = ran("several_objectives", tmp_path)
+def test_several_objectives_have_their_verdicts_and_lists_for_revenue_are_dearer(
+    for_revenue, tmp_path
+):
+    train = mock.create_autospec(recsys.train, return_value=for_revenue.run)
+    names = ran("several_objectives", tmp_path, train=train)
+    assert train.call_args.kwargs["config"] == for_revenue.config
     metrics, model = names["run"].metrics, names["model"]
     rmse = {
         n: each["rmse"]["value"] for n, each in metrics["objectives"]["rating"]["systems"].items()
@@ -216,6 +237,7 @@ def test_several_objectives_have_their_verdicts_and_lists_for_revenue_are_dearer
     )
 
 
+@main_list_only()
 def test_lists_follow_the_hour_and_the_weather_and_leave_open_what_is_unknown(tmp_path):
     names = ran("context", tmp_path)
     metrics = names["run"].metrics

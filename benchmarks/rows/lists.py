@@ -13,7 +13,7 @@ from benchmarks.peers.environments import run_peer
 from benchmarks.stopwatch import rate
 from benchmarks.table import Line, Target, number
 
-STAGES = {"final": ("both stages", 8), "retrieval": ("`--stage retrieval`", 12)}
+STAGES = {"final": ("both stages", 12), "retrieval": ("`--stage retrieval`", 12)}
 
 
 def measure(bench: Bench) -> Result:

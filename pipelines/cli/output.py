@@ -8,6 +8,7 @@ from recsys.errors import InputError
 from recsys.pipelines.cli.list_view import show_lists
 from recsys.pipelines.reporting.terminal import TerminalProgress, console
 from recsys.pipelines.reporting.wording import counted, printable
+from recsys.resources import one_thread_for_each_op
 from recsys.serving.batch import output
 from recsys.serving.batch.local import Advance, LocalRunner
 from recsys.serving.batch.plan import JobSpec, Plan
@@ -38,6 +39,7 @@ class OutputOptions:
 
 
 def write_lists(spec: JobSpec, options: OutputOptions) -> None:
+    one_thread_for_each_op()
     progress = TerminalProgress()
     out = None if options.out is None else parse_place(options.out)
     if out is not None:

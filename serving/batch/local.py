@@ -36,6 +36,8 @@ class LocalRunner:
 
     def __init__(self, plan: Plan, threads: int | None = None) -> None:
         self.plan, self._threads = plan, threads or cores()
+        self._batches = ThreadPoolExecutor(self._threads)
+        """Shared by the parts, so that a job of one part uses the cores too."""
         self._streamed: list[Forgotten] = []
         """For each part that `stream` gave, who was erased by then."""
         others = {source for source in plan.arms.values() if isinstance(source, Plan)} - {plan}
@@ -110,7 +112,7 @@ class LocalRunner:
             service, own = self.services.get(plan.rules, math.inf, step), requests.take(places)
             ids, asked = own.user_ids, (plan.options, own.items)
             if fixed is None:
-                return service.recommend_for(ids, *asked, context=own.context)
+                return service.recommend_for(ids, *asked, context=own.context, pool=self._batches)
             gone = plan.inputs.forgotten.has(ids) | self._erased().has(ids)
             return fixed.recommend(service, pc.if_else(gone, "", ids), *asked)
 
@@ -119,11 +121,10 @@ class LocalRunner:
     def _of_items(self, ids: pa.Array) -> pa.Table:
         service, options, command = self.service, self.plan.options, self.plan.spec.command
         if command == "similar" or command == "together":
-            return service.related(command, ids, options).for_items(ids)
+            return service.related(command, ids, options, self._batches).for_items(ids)
         if command == "trending":
             return service.trending(options).lines
-        with ThreadPoolExecutor(self._threads) as pool:
-            return service.audience(ids, options, pool)
+        return service.audience(ids, options, self._batches)
 
     def write(self, parts: PartFolder, number: int) -> JobStats:
         table, stats = self.make(number)

@@ -5,9 +5,8 @@ from typing import Any
 from recsys.serving.bundle.framework import tf
 
 ON_THIS_THREAD = "SINGLE_THREADED_EXECUTOR"
-"""The usual executor hands a graph's hundreds of small ops from thread to thread."""
-MOST_USERS = 64
-"""For more, the usual executor is faster by a tenth."""
+"""The usual executor hands a graph's hundreds of small ops from thread to thread. Batches
+side by side use the cores as well, and need no second, optimised copy of the graph."""
 
 
 class DirectCall:
@@ -30,8 +29,6 @@ class DirectCall:
         }
 
     def __call__(self, **inputs: Any) -> dict[str, Any]:
-        if len(inputs.get("offsets", ())) - 1 > MOST_USERS:
-            return dict(self._signature(**inputs))
         tensors = [as_tensor(inputs[name], spec.dtype) for name, spec in self._inputs]
         found = tf.raw_ops.StatefulPartitionedCall(
             args=tensors + self._captured, **self._attributes

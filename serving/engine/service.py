@@ -33,8 +33,8 @@ from recsys.serving.engine.user_items import UserItems, owners
 Related = Literal["similar", "together"]
 T = TypeVar("T")
 
-BATCH_CANDIDATES = 100_000
-"""Users are served in batches of about this many candidates, which bounds memory for any `k`."""
+BATCH_CANDIDATES = 50_000
+"""Users are served in batches of about this many candidates, for any `k`. More are slower."""
 OTHER_CANDIDATES = 180
 """About how many the sources propose to a user, beside the `k` from retrieval."""
 FEWEST_ALIKE, SLACK, LONG = 64, 14, 64
@@ -164,14 +164,16 @@ class Service:
         found = self.without_objective().pipeline.lists(nobody, options)
         return _paged(self._named(found, options), options)
 
-    def related(self, kind: Related, ids: pa.Array, options: ListOptions) -> Recommendations:
+    def related(
+        self, kind: Related, ids: pa.Array, options: ListOptions, pool: Executor | None = None
+    ) -> Recommendations:
         """Similar items, or those chosen together, for each id; none for an unknown one."""
         self._check(options, "together" if kind == "together" else None)
         rows = self.catalogue.rows_of(ids.to_pylist())
         known = np.flatnonzero(rows >= 0)
         lists = partial(self.pipeline.lists, of_cart="together")
         make = self.pipeline.similar if kind == "similar" else lists
-        entries = self._in_batches(self._carts(rows[known]), options, make).moved(known)
+        entries = self._in_batches(self._carts(rows[known]), options, make, pool).moved(known)
         return _paged(self._named(entries, options), options)
 
     def audience(

@@ -238,7 +238,8 @@ class Responder:
         rules, options = self._asked(request, self._for_items(request))
         service, given = self._service(rules), as_text(request.items)
         ids = cleaned(given, self._schema, "item")
-        lists = self._lists(service.related(kind, ids, options), len(ids), request.columns)
+        found = service.related(kind, ids, options, self._pool)
+        lists = self._lists(found, len(ids), request.columns)
         rows = zip(given.to_pylist(), lists, strict=True)
         results = [{"item_id": item, "items": items} for item, items in rows]
         unknown = given.filter(self._counted.rows_of(ids.to_pylist()) < 0).to_pylist()

@@ -21,6 +21,7 @@ from recsys.pipelines.cli.commands.list_options import (
 )
 from recsys.pipelines.cli.commands.options import Verbose
 from recsys.pipelines.reporting.terminal import TerminalProgress, console
+from recsys.resources import one_thread_for_each_op
 
 Host = Annotated[str, typer.Option(metavar="ADDRESS", help="The address to listen on.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes a free port.")]
@@ -109,6 +110,7 @@ def serve(
         run, events, items, refresh_counts=refresh_counts, partial_items=partial_items
     )
     sources = startup.Sources(paths, log, Experiment.parse(arms, run) if arms else None)
+    one_thread_for_each_op()
     startup.serve(sources, rules, options, TerminalProgress(), _announce)
 
 

@@ -56,10 +56,10 @@ def mirrored():
 
     [cpu] = tf.config.list_physical_devices("CPU")
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
-    from tests.pipelines.training.runs import judged
+    from tests.pipelines.training.runs import judged, main_list_only
 
     strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
-    with without_grappler():
+    with without_grappler(), main_list_only():
         tested = judged(logs.films(), SETTINGS | {"ranker": {}}, strategy)
     curves = {"retrieval": tested.retrieval.fits[0].curve}
     print(json.dumps({"systems": tested.evaluation["systems"], "curves": curves}))

@@ -1,17 +1,27 @@
 """Small runs: whole, or only as far as their verdict, which spares them the export."""
 
 import json
+from contextlib import contextmanager
+from unittest import mock
 
 import numpy as np
 
 import recsys
 from recsys.data.periods import split_dataset
 from recsys.ingest.read import read_dataset
-from recsys.pipelines.training import stages
+from recsys.pipelines.training import placements, stages
 from recsys.pipelines.training.context import Context
 from recsys.serving.engine.rules import ListOptions
 
 BRIEF = {"retrieval": {"epochs": 1}, "ranker": {"epochs": 2}}
+
+
+@contextmanager
+def main_list_only():
+    """For a run that is not about the other placements, which would be a sixth of its time."""
+    stand_ins = {"gather": None, "select": placements.Placements(), "evaluate": {}}
+    with mock.patch.multiple(placements, **{n: lambda *_, v=v: v for n, v in stand_ins.items()}):
+        yield
 
 
 def train(events, out, settings=None, **options):

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from recsys.pipelines.training.windows import discount_leaks
 from tests import logs
-from tests.pipelines.training.runs import judged, metrics_of, ndcg
+from tests.pipelines.training.runs import judged, main_list_only, metrics_of, ndcg
 
 SETTINGS = {"split": {"days": 1, "horizon_hours": 12}}
 USERS = pd.DataFrame({"user_id": [f"u{n}" for n in range(1250)]})
@@ -48,6 +48,7 @@ def test_a_random_log_scores_at_chance_at_every_moment(noise):
     assert noise.evaluation["verdict"] != "better"
 
 
+@main_list_only()
 def test_without_times_noise_is_not_called_better():
     rng = np.random.default_rng(0)
     noise = pd.DataFrame(rng.integers(0, [1000, 400], (8000, 2)), columns=["user_id", "item_id"])

@@ -16,7 +16,14 @@ from recsys.pipelines.training import snapshot
 from recsys.serving.bundle import index
 from recsys.serving.bundle.manifest import read_manifest
 from tests import logs
-from tests.pipelines.training.runs import final_lists, judged, metrics_of, ndcg, train
+from tests.pipelines.training.runs import (
+    final_lists,
+    judged,
+    main_list_only,
+    metrics_of,
+    ndcg,
+    train,
+)
 
 
 def test_a_run_holds_its_files_and_beats_the_baselines(shop_run, films_run):
@@ -40,7 +47,7 @@ def rated(tmp_path_factory):
     flop = events.groupby("user_id").nth(2)[:1200].assign(item_id="flop", rating=1)
     events = pd.concat([events, flop]).sort_index(kind="stable")
     settings = {"retrieval": {"epochs": 3}, "split": {"method": "none"}}
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, main_list_only():
         patch.setattr(index, "PARTITIONED_FROM", 500)
         patch.setattr(snapshot, "INDEX_QUERIES", 300)
         run = train(events, tmp_path_factory.mktemp("rated") / "run", settings)

@@ -14,6 +14,7 @@ from recsys.pipelines.training.run_folder import RESULTS, claim
 from recsys.pipelines.tuning import study
 from recsys.pipelines.tuning.space import DEFAULT_SPACE, checked_space, parse_tries, settings_of
 from tests import logs
+from tests.pipelines.training.runs import main_list_only
 from tests.serving import jobs
 
 
@@ -30,6 +31,7 @@ def hparams_of(folder):
     return metadata.parse_session_start_info_plugin_data(content).hparams, values.keys()
 
 
+@main_list_only()
 def test_a_search_with_a_recipe_recovers_from_poor_settings(tmp_path, monkeypatch):
     counted, epochs = [], []
 
