@@ -146,7 +146,10 @@ class RankerTrainer:
     def retrain(
         self, name: str, selected: SelectedRanker, windows: Mapping[Scenario, Windows]
     ) -> SelectedRanker:
-        """Go on from the last fit, at a rate that falls to zero. Only a ranker that is served."""
+        """Go on from the last fit, at a rate that falls to zero. Only a ranker that is served.
+
+        Nothing validates this fit, so it is no longer than the one that validation chose.
+        """
         if "ranker" not in selected.names.values():
             return selected
         features = self._plan.features
@@ -156,7 +159,8 @@ class RankerTrainer:
             if self._has_head(each[0])
         ]
         examples = RankingExamples.joined(parts)
-        epochs = np.clip(RETRAINING_STEPS // _epoch_shape(examples)[0], FEWEST_EPOCHS, MOST_EPOCHS)
+        useful = min(RETRAINING_STEPS // _epoch_shape(examples)[0], selected.history.best)
+        epochs = np.clip(useful, FEWEST_EPOCHS, MOST_EPOCHS)
         self._standardise(examples, parts[0])
         self._fit(name, examples, min(int(epochs), self._settings.epochs), None)
         blend = blend_of(self._plan, selected.served["name"])
