@@ -31,11 +31,14 @@ def side_by_side(task: protocols.Task, sources: dict[str, Path], seeds: int, wor
     """The sides take turns. `python -m` takes the package from the folder that it runs in."""
     results: Result = {side: {"timings": [], "ndcg": []} for side in sources}
     recsys, lists = (sys.executable, "-m", "recsys"), work / "lists.parquet"
+    # The release lacks this option, and does the same without it.
+    options = {"ours": task.recommend}
+    options["release"] = [word for word in task.recommend if word != "--no-refresh-counts"]
     for seed in range(seeds):
         for side, source in sources.items():
             train = ("train", *task.train, "--set", f"seed={seed}", "--overwrite")
             timing = command(*recsys, *train, "--out", work / side, cwd=source)
-            command(*recsys, "recommend", work / side, *task.recommend, "--out", lists, cwd=source)
+            command(*recsys, "recommend", work / side, *options[side], "--out", lists, cwd=source)
             results[side]["timings"].append(timing)
             results[side]["ndcg"].append(protocols.mean_score(pd.read_parquet(lists), task.answers))
     return results
@@ -71,9 +74,11 @@ def measure(bench: Bench) -> Result:
     command("tar", "-xf", folder / "source.tar", "-C", sources["release"])
     for source in sources.values():
         command(sys.executable, "-m", "compileall", "recsys", "pipelines", "serving", cwd=source)
-    tasks = zip(MOST_TIME, (raw_retail, protocols.beauty), strict=True)
-    result = {name: side_by_side(task(folder), sources, seeds, folder) for name, task in tasks}
-    return result | {SMALL: small_log(sources, seeds, folder)}
+    result = {SMALL: small_log(sources, seeds, folder)}
+    for name, task in zip(MOST_TIME, (raw_retail, protocols.beauty), strict=True):
+        work = bench.folder(f"release/{task.__name__}")
+        result[name] = side_by_side(task(work), sources, seeds, work)
+    return result
 
 
 def lines(result: Result) -> list[Line]:
