@@ -24,6 +24,12 @@ def _keras_3_left_out() -> Iterator[None]:
         del sys.modules[KERAS_3_PART]
 
 
+def import_tensorflow() -> Any:
+    with collection_paused(), _keras_3_left_out():
+        import tensorflow
+    return tensorflow
+
+
 class _LazyTensorFlow:
     """Spares `trending`, which runs no model, the seconds of the import."""
 
@@ -31,10 +37,7 @@ class _LazyTensorFlow:
         # Tools such as doctest look for private names in every object.
         if name.startswith("_") and name != "__internal__":
             raise AttributeError(name)
-        with collection_paused(), _keras_3_left_out():
-            import tensorflow
-
-        return vars(self).setdefault(name, getattr(tensorflow, name))
+        return vars(self).setdefault(name, getattr(import_tensorflow(), name))
 
 
 if TYPE_CHECKING:
@@ -42,4 +45,4 @@ if TYPE_CHECKING:
 else:
     tf = _LazyTensorFlow()
 
-__all__ = ["tf"]
+__all__ = ["import_tensorflow", "tf"]

@@ -1,10 +1,12 @@
 """Starts a server. All that can be checked is checked before TensorFlow loads."""
 
+import gc
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Protocol
 
+from recsys.serving.bundle.framework import import_tensorflow
 from recsys.serving.engine.arms import Experiment
 from recsys.serving.engine.inputs import InputPaths, Inputs
 from recsys.serving.http.address import ServerOptions, bind, url_of
@@ -64,6 +66,10 @@ def load(sources: Sources, rules: NamedRules, reporter: Reporter) -> "Live":
         from recsys.serving.http.live import Live
         from recsys.serving.http.reloader import Reloader
 
+        # Searching the libraries' objects for garbage would stall all requests for 0.4 s.
+        # The models come after, since only the collector can free one that has been replaced.
+        import_tensorflow()
+        gc.freeze()
         models = {run: Reloader(*each, rules) for run, each in checked.items()}
         return Live(models[main], intake, sources.experiment, models, lists)
 

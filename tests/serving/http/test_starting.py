@@ -1,9 +1,12 @@
-"""What `recsys serve` refuses before it loads anything."""
+"""What `recsys serve` does before it loads a model."""
 
+import gc
 import socket
 
 import pytest
 
+from recsys.framework import tf
+from tests.serving.http.servers import in_process
 from tests.serving.jobs import recsys, without_tensorflow
 
 
@@ -52,3 +55,11 @@ def test_other_addresses_need_a_key_or_allow_anonymous(
     monkeypatch.setenv("RECSYS_API_KEY", key)
     result = recsys("serve", tmp_path, "--host", "0.0.0.0", "--port", 0, *options)
     assert result.status == 2 and message in result.err
+
+
+def test_the_collector_passes_over_the_libraries_but_can_free_the_model(shop_run, model):
+    gc.unfreeze()
+    with in_process(shop_run) as client:
+        searched = set(map(id, gc.get_objects()))
+
+        assert id(tf.Tensor) not in searched and id(client.reloader.responder.bundle) in searched
