@@ -28,7 +28,8 @@ def interpreter(bench: Bench, peer: str) -> Path:
     python = bench.peers / name / "bin/python"
     if not python.exists():
         command("uv", "venv", "--no-project", "--python", sys.executable, bench.peers / name)
-    command("uv", "pip", "install", "--python", python, *PACKAGES[name])
+    # In the checkout, uv would hold the peer to this project's pins.
+    command("uv", "pip", "install", "--python", python, *PACKAGES[name], cwd=bench.peers)
     return python
 
 
