@@ -15,7 +15,7 @@ from recsys.plan import RankingPlan
 
 TRUSTED_HITS = 100
 """A ranker that was right for so many validation requests yields only to a clear lead."""
-LEAST_LEAD = 0.02
+LEAST_LEAD = 0.03
 """A share of the rival's figure. Users of one moment all choose among the same few items, so their
 standard error understates the noise: on news, a ranker's epochs differ by this much."""
 

@@ -120,7 +120,7 @@ def test_a_placement_keeps_a_proven_ranker_against_a_lead_within_noise(hits, lea
     assert choose_served(quality, "rule")["name"] == served
 
 
-@pytest.mark.parametrize(("factor", "served"), [(1.01, "ranker"), (1.05, "rule")])
+@pytest.mark.parametrize(("factor", "served"), [(1.025, "ranker"), (1.04, "rule")])
 def test_a_slight_lead_is_not_followed_however_many_users_share_it(factor, served):
     ranker = np.linspace(0, 0.5, 1000)
 
